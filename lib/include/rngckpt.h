@@ -131,8 +131,8 @@ typedef struct rngckpt_generator {
 RNGCKPT_API int rngckpt_add_bytes(rngckpt_t *ctx, const char *name, void *state, size_t size, rngckpt_error_t *err);
 
 /* Register a generator. The table and its kind are copied; `arg` is borrowed until rngckpt_close. */
-RNGCKPT_API int rngckpt_add_generator(rngckpt_t *ctx, const char *name, const rngckpt_generator_t *generator,
-                                      void *arg, rngckpt_error_t *err);
+RNGCKPT_API int rngckpt_add_generator(rngckpt_t *ctx, const char *name, const rngckpt_generator_t *generator, void *arg,
+                                      rngckpt_error_t *err);
 
 /* Register glibc's generator behind rand() and random(), as "libc.random". */
 RNGCKPT_API int rngckpt_add_random(rngckpt_t *ctx, rngckpt_error_t *err);

@@ -1,0 +1,41 @@
+/* The commands of rng-ckpt, and what they share. */
+#ifndef RNGCKPT_CLI_CLI_H
+#define RNGCKPT_CLI_CLI_H
+
+#include "manifest/manifest.h"
+
+enum {
+    EXIT_FINE = 0,
+    EXIT_FAULT = 1, /* damaged, different or nothing found */
+    EXIT_MISUSE = 2
+};
+
+typedef struct {
+    char *const *paths;
+    int path_count;
+    bool json;
+    const char *name; /* --name, or NULL */
+} request_t;
+
+int command_show(const request_t *request);
+int command_verify(const request_t *request);
+int command_export(const request_t *request);
+int command_diff(const request_t *request);
+int command_latest(const request_t *request);
+
+/* Load the manifest that `path` stands for. The caller frees it in any case. */
+int load_manifest(const char *path, manifest_t *manifest, rngckpt_error_t *err);
+
+/* printf of one line to standard output, with control characters replaced. */
+void print_line(const char *format, ...) PRINTF_LIKE(1);
+
+/* Print and release a JSON value. */
+void print_json(json_t *value);
+
+/* Print the error on standard error. Returns EXIT_FAULT. */
+int print_error(const rngckpt_error_t *err);
+
+/* Prints warnings on standard error. */
+extern const warner_t print_warning;
+
+#endif

@@ -1,0 +1,32 @@
+#include "base/text.h"
+#include "cli.h"
+#include "settings.h"
+#include "store/search.h"
+
+#include <stdio.h>
+
+int command_latest(const request_t *request)
+{
+    rngckpt_error_t err;
+    path_t dir;
+    found_t found;
+    const char *given = request->path_count ? request->paths[0] : env_text("RNGCKPT_DIR");
+    const char *name = request->name ? request->name : env_text("RNGCKPT_NAME");
+    if (!given || !*given)
+        error_format(&err, RNGCKPT_ERR_USAGE, "latest needs the job's directory: name it, or set RNGCKPT_DIR");
+    if (!given || !*given || (name && settings_check_name(name, &err))) {
+        print_error(&err);
+        return EXIT_MISUSE;
+    }
+    if (path_absolute(&dir, given, &err) || (name ? search_name(dir.text, name, &print_warning, &found, &err)
+                                                  : search_dir(dir.text, &print_warning, &found, &err)))
+        return print_error(&err);
+    const char *checkpoint = found.checkpoint.text[0] ? found.checkpoint.text : found.manifest.text;
+    if (request->json)
+        print_json(json_pack("{so so sI sI}", "checkpoint", jsonx_lossy(checkpoint), "manifest",
+                             jsonx_lossy(found.manifest.text), "step", (json_int_t)found.head.save.step, "world_size",
+                             (json_int_t)found.head.save.world_size));
+    else
+        (void)puts(checkpoint); /* byte for byte, for a script */
+    return EXIT_FINE;
+}

@@ -1,0 +1,107 @@
+/* rng-ckpt: the command line. */
+#include "cli.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+
+static const struct command {
+    const char *name;
+    const char *operands;
+    const char *summary;
+    int least;
+    int most;
+    const char *options; /* the letters, from `options` below, of those that it takes */
+    int (*run)(const request_t *request);
+} commands[] = {
+    {"show", "PATH", "the step, and each rank's states", 1, 1, "j", command_show},
+    {"verify", "PATH...", "check every rank's checksum", 1, INT_MAX, "j", command_verify},
+    {"export", "PATH", "the manifest's JSON on standard output", 1, 1, "j", command_export},
+    {"diff", "PATH PATH", "which states of which ranks differ", 2, 2, "j", command_diff},
+    {"latest", "[DIR]", "the newest whole checkpoint that a job saved", 0, 1, "jn", command_latest},
+};
+
+static const struct option options[] = {
+    {"json", no_argument, NULL, 'j'},
+    {"name", required_argument, NULL, 'n'},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},
+    {0},
+};
+
+static int help(void)
+{
+    print_line("Usage: rng-ckpt COMMAND [OPTION...]");
+    print_line("%s", "");
+    for (size_t i = 0; i < sizeof commands / sizeof *commands; i++)
+        print_line("  %-7s%-11s %s", commands[i].name, commands[i].operands, commands[i].summary);
+    (void)fputs("\nPATH is a manifest, a checkpoint with a sidecar, a Lightning checkpoint or a job's directory.\n"
+                "DIR is that of --rng-ckpt; the default is $RNGCKPT_DIR.\n\n"
+                "  --json       print JSON\n"
+                "  --name NAME  for latest: only the program with this RNGCKPT_NAME\n"
+                "  --help, --version\n\n"
+                "Exit status: 0 fine or equal; 1 damaged, different or nothing found; 2 misuse.\n",
+                stdout);
+    return EXIT_FINE;
+}
+
+static int misuse(const char *problem, const char *subject)
+{
+    rngckpt_error_t err;
+    error_format(&err, RNGCKPT_ERR_USAGE, "%s%s; see rng-ckpt --help", problem, subject);
+    print_error(&err);
+    return EXIT_MISUSE;
+}
+
+static int dispatch(const char *name, const char *letters, const request_t *request)
+{
+    if (strcmp(name, "help") == 0)
+        return help();
+    for (const struct command *command = commands; command < commands + sizeof commands / sizeof *commands; command++) {
+        if (strcmp(command->name, name) != 0)
+            continue;
+        for (const struct option *option = options; option->name; option++)
+            if (strchr(letters, option->val) && !strchr(command->options, option->val))
+                return misuse("this command does not take --", option->name);
+        if (request->path_count < command->least || request->path_count > command->most)
+            return misuse("this command takes ", *command->operands ? command->operands : "no path");
+        return command->run(request);
+    }
+    return misuse("there is no command ", name);
+}
+
+static int run(int argc, char **argv)
+{
+    request_t request = {0};
+    char letters[sizeof options / sizeof *options] = "";
+    opterr = 0;
+    for (int letter; (letter = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+        if (letter == 'h')
+            return help();
+        if (letter == 'V') {
+            print_line("rng-ckpt %s", rngckpt_version());
+            return EXIT_FINE;
+        }
+        if (letter == ':' || letter == '?')
+            return misuse(letter == ':' ? "a value is missing after " : "there is no option ", argv[optind - 1]);
+        request.json |= letter == 'j';
+        request.name = letter == 'n' ? optarg : request.name;
+        if (!strchr(letters, letter))
+            letters[strlen(letters)] = (char)letter;
+    }
+    if (optind == argc)
+        return misuse("a command is missing", "");
+    request.paths = argv + optind + 1;
+    request.path_count = argc - optind - 1;
+    return dispatch(argv[optind], letters, &request);
+}
+
+int main(int argc, char **argv)
+{
+    rngckpt_error_t err;
+    int status = run(argc, argv);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return status;
+    (void)error_errno(&err, "cannot write to standard output");
+    return print_error(&err);
+}

@@ -1,0 +1,97 @@
+#include "base/process.h"
+
+#include "base/deadline.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+static void close_from(int first, long limit)
+{
+#ifdef SYS_close_range
+    if (syscall(SYS_close_range, first, ~0U, 0) == 0)
+        return;
+#endif
+    for (long fd = first; fd < limit; fd++)
+        close((int)fd);
+}
+
+__attribute__((noreturn)) static void become(const process_t *process, int output, long fd_limit)
+{
+    /* Both go above 2 first: a daemon may have had its standard descriptors closed. */
+    int input = fcntl(process->input > 0 ? process->input : open("/dev/null", O_RDONLY | O_CLOEXEC), F_DUPFD, 3);
+    output = fcntl(output, F_DUPFD, 3);
+    if (dup2(input, 0) < 0 || dup2(output, 1) < 0 || dup2(output, 2) < 0)
+        _exit(127);
+    close_from(3, fd_limit);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    setpgid(0, 0);
+    if (!process->prepare || process->prepare(process->arg))
+        execvpe(process->argv[0], (char *const *)process->argv, process->envp ? (char *const *)process->envp : environ);
+    _exit(127);
+}
+
+static void read_output(int fd, char *output, size_t size, deadline_t *deadline)
+{
+    size_t used = 0;
+    struct pollfd pipe_end = {.fd = fd, .events = POLLIN};
+    while (deadline_poll(deadline, &pipe_end, 1) > 0) {
+        char chunk[4096];
+        ssize_t got = read(fd, chunk, sizeof chunk);
+        if (got == 0 || (got < 0 && errno != EINTR))
+            break;
+        size_t kept = got < 0 ? 0 : (size_t)got;
+        kept = kept < size - 1 - used ? kept : size - 1 - used;
+        memcpy(output + used, chunk, kept);
+        used += kept;
+    }
+    output[used] = '\0';
+}
+
+static bool reap(pid_t child, int *status, deadline_t *deadline)
+{
+    for (long pause = 20000;; pause += pause < 10000000 ? pause : 0) {
+        pid_t ended = waitpid(child, status, WNOHANG);
+        if (ended == child || (ended < 0 && errno != EINTR)) /* with SIGCHLD ignored there is no status to have */
+            return true;
+        if (!deadline_slice(deadline))
+            return false;
+        nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
+    }
+}
+
+int process_run(const process_t *process, char *output, size_t size, rngckpt_error_t *err)
+{
+    int ends[2] = {-1, -1};
+    int status = 0;
+    long fd_limit = sysconf(_SC_OPEN_MAX);
+    output[0] = '\0';
+    pid_t child = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+    if (child == 0)
+        become(process, ends[1], fd_limit);
+    if (child < 0) {
+        error_format_errno(err, "cannot start %s", process->argv[0]);
+        close(ends[0]);
+        close(ends[1]);
+        return -1;
+    }
+    close(ends[1]);
+    deadline_t deadline = deadline_in(process->timeout);
+    read_output(ends[0], output, size, &deadline);
+    close(ends[0]);
+    if (reap(child, &status, &deadline))
+        return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    kill(-child, SIGKILL);
+    kill(child, SIGKILL);
+    deadline = deadline_in(1);
+    reap(child, &status, &deadline);
+    error_format(err, RNGCKPT_ERR_TIMEOUT, "%s did not end within %g s", process->argv[0], process->timeout);
+    return -1;
+}

@@ -1,0 +1,24 @@
+/* Run a program, without a shell, under a time limit. */
+#ifndef RNGCKPT_BASE_PROCESS_H
+#define RNGCKPT_BASE_PROCESS_H
+
+#include "base/error.h"
+
+#include <stdbool.h>
+
+typedef struct {
+    const char *const *argv; /* argv[0] is looked up in PATH unless it has a slash */
+    const char *const *envp; /* NULL for the caller's */
+    double timeout;
+    int input; /* a descriptor for standard input; 0 for /dev/null */
+    /* Runs in the child, where only async-signal-safe calls are allowed. If it returns false nothing is run. */
+    bool (*prepare)(const void *arg);
+    const void *arg;
+} process_t;
+
+/* Wait for the program's end and give its exit status (128 + N after signal N; 127 if it could not start), or -1 with
+ * `err` set. `output` gets as much of its standard output and error as fits, and a NUL. The program inherits no other
+ * descriptor. One that runs out of time is killed, and is not waited for if it is stuck in the kernel. */
+int process_run(const process_t *process, char *output, size_t size, rngckpt_error_t *err);
+
+#endif

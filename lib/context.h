@@ -1,0 +1,70 @@
+/* The context behind rngckpt_t, shared by the files that make up the public calls. */
+#ifndef RNGCKPT_CONTEXT_H
+#define RNGCKPT_CONTEXT_H
+
+#include "exchange/group.h"
+#include "generators/registry.h"
+#include "manifest/entry.h"
+#include "settings.h"
+#include "store/region.h"
+#include "store/sidecar.h"
+
+#include <signal.h>
+#include <sys/types.h>
+
+typedef struct {
+    volatile sig_atomic_t requested;
+    bool listening;
+    bool agreed;
+    bool saved;        /* since it was agreed */
+    uint32_t interval; /* queries from one round to the next */
+    uint32_t left;
+    double last_round;
+} stop_t;
+
+struct rngckpt {
+    settings_t settings;
+    rngckpt_info_t info;
+    pid_t owner;
+    group_t group;
+    registry_t registry;
+    rngckpt_error_t pending; /* fails the next collective call */
+
+    states_t put;
+    uint64_t saves;
+    save_t last_save;
+    bytes_t text; /* this rank's entry, then the manifest that is handed out */
+    int lock;
+    bool recorded; /* `last_recorded` is the record's last item */
+    path_t last_recorded;
+
+    bool begun; /* it has restored, or said that it starts from nothing */
+    int64_t restored_step;
+    stamp_t foreign; /* a checkpoint that a restore found without a manifest */
+    entry_t fetched;
+    rngckpt_entry_t handed;
+    bool new_rank;
+    digest_t seed;
+
+    region_t region;
+    int mark_lock;
+    stop_t stop;
+};
+
+/* Start a public call: clear `err`, and refuse a NULL context or one from another process. */
+int context_enter(const rngckpt_t *ctx, rngckpt_error_t *err);
+
+/* A round that also carries the failure that rngckpt_fail or rngckpt_put has left. */
+int context_round(rngckpt_t *ctx, round_t *round, rngckpt_error_t *err);
+
+int context_need_dir(const rngckpt_t *ctx, const char *what, rngckpt_error_t *err);
+
+/* The manifests of `checkpoint`, or for NULL and "" those in the job's directory. */
+int context_sidecar(const rngckpt_t *ctx, const char *checkpoint, sidecar_t *sidecar, rngckpt_error_t *err);
+int context_check_step(int64_t step, rngckpt_error_t *err);
+
+/* The parts of rngckpt_close that belong to marks and to stopping. */
+void mark_finish(rngckpt_t *ctx);
+void stop_finish(rngckpt_t *ctx);
+
+#endif

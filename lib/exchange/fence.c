@@ -1,0 +1,67 @@
+#include "exchange/fence.h"
+
+#include "exchange/parts.h"
+#include "exchange/pmix_link.h"
+
+int fence_connect(const fence_t *fence, rngckpt_error_t *err)
+{
+    uint32_t rank = 0;
+    uint32_t world_size = 0;
+    if (pmix_link_connect(&rank, &world_size, err))
+        return err->code;
+    if (rank != fence->rank || world_size != fence->world_size)
+        return error_set(err, RNGCKPT_ERR_EXCHANGE, "this is rank %u of %u, but to PMIx it is rank %u of %u",
+                         fence->rank, fence->world_size, rank, world_size);
+    return 0;
+}
+
+static int gather(void *arg, const rngckpt_buffer_t *mine, rngckpt_buffer_t *all, rngckpt_error_t *err)
+{
+    fence_t *fence = arg;
+    if (pmix_link_share(*mine, fence->timeout, err))
+        return err->code;
+    if (!all)
+        return 0;
+    bytes_cut(&fence->buffer, 0);
+    for (uint32_t rank = 0; rank < fence->world_size; rank++) {
+        size_t begun = parts_begin(&fence->buffer);
+        if (pmix_link_read(rank, &fence->buffer, err))
+            return err->code;
+        parts_end(&fence->buffer, begun);
+    }
+    rngckpt_buffer_t rest = bytes_view(&fence->buffer);
+    parts_take(&rest, fence->world_size, all);
+    return 0;
+}
+
+/* Rank 0 shares every rank's part, or a single one if all are the same. */
+static int scatter(void *arg, const rngckpt_buffer_t *all, rngckpt_buffer_t *mine, rngckpt_error_t *err)
+{
+    fence_t *fence = arg;
+    bytes_t *buffer = &fence->buffer;
+    uint32_t count = all ? 1 : 0;
+    for (uint32_t rank = 1; all && rank < fence->world_size; rank++)
+        if (all[rank].data != all[0].data)
+            count = fence->world_size;
+    bytes_cut(buffer, 0);
+    for (uint32_t rank = 0; rank < count; rank++)
+        parts_add(buffer, all[rank]);
+    if (buffer->failed)
+        return error_memory(err);
+    if (pmix_link_share(bytes_view(buffer), fence->timeout, err))
+        return err->code;
+    bytes_cut(buffer, 0);
+    if (pmix_link_read(0, buffer, err))
+        return err->code;
+    rngckpt_buffer_t rest = bytes_view(buffer);
+    for (uint32_t rank = 0; rank == 0 || (rank <= fence->rank && rest.size); rank++)
+        if (!parts_take(&rest, 1, mine))
+            return error_set(err, RNGCKPT_ERR_EXCHANGE, "rank 0 sent a malformed message");
+    return 0;
+}
+
+rngckpt_exchange_t fence_exchange(fence_t *fence)
+{
+    return (rngckpt_exchange_t){sizeof(rngckpt_exchange_t), "pmix", fence,  fence->rank,
+                                fence->world_size,          gather, scatter};
+}

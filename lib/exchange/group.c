@@ -1,0 +1,197 @@
+#include "exchange/group.h"
+
+#include "base/limits.h"
+#include "base/text.h"
+#include "exchange/launcher.h"
+#include "exchange/pmix_link.h"
+#include "exchange/rendezvous.h"
+
+#include <nettle/base16.h>
+#include <string.h>
+#include <sys/random.h>
+
+#define PMIX_BUDGET (UINT64_C(32) << 20)
+
+static int single_gather(void *arg, const rngckpt_buffer_t *mine, rngckpt_buffer_t *all, rngckpt_error_t *err)
+{
+    (void)arg, (void)err;
+    *all = *mine;
+    return 0;
+}
+
+static int single_scatter(void *arg, const rngckpt_buffer_t *all, rngckpt_buffer_t *mine, rngckpt_error_t *err)
+{
+    (void)arg, (void)err;
+    *mine = *all;
+    return 0;
+}
+
+static const rngckpt_exchange_t single = {sizeof single, "single", NULL, 0, 1, single_gather, single_scatter};
+
+static int adopt_caller(group_t *group, const rngckpt_exchange_t *given, rngckpt_error_t *err)
+{
+    if (given->size < sizeof *given || !given->gather || !given->scatter || given->rank >= given->world_size)
+        return error_set(err, RNGCKPT_ERR_USAGE,
+                         "an exchange needs its size, gather, scatter, and a rank below its world_size");
+    group->caller = *given;
+    text_format(group->caller_name, sizeof group->caller_name, "%s", given->name ? given->name : "caller");
+    group->caller.name = group->caller_name;
+    return 0;
+}
+
+static int apply_choice(group_t *group, const char *choice, bool *alone, rngckpt_error_t *err)
+{
+    if (strcmp(choice, "pmix") == 0)
+        group->pinned = group->try_pmix = true;
+    else if (strcmp(choice, "direct") == 0)
+        group->leave_early = group->try_pmix = true;
+    else if (strcmp(choice, "single") == 0)
+        *alone = true;
+    else if (strcmp(choice, "caller") == 0 || strcmp(choice, "torch") == 0 || strcmp(choice, "torch.distributed") == 0)
+        group->try_pmix = false;
+    else if (strcmp(choice, "auto") != 0)
+        return error_set(err, RNGCKPT_ERR_USAGE, "RNGCKPT_EXCHANGE is \"%s\"; use auto, pmix, direct, caller or single",
+                         choice);
+    return 0;
+}
+
+int group_open(group_t *group, const rngckpt_options_t *opts, const char *choice, const warner_t *warner,
+               rngckpt_error_t *err)
+{
+    launcher_t place = launcher_read();
+    bool alone = opts->flags & RNGCKPT_SINGLE;
+    *group = (group_t){.warner = warner, .has_pmix = place.has_pmix, .try_pmix = opts->flags & RNGCKPT_TRY_PMIX};
+    group->direct.parent.fd = -1;
+    if ((opts->exchange && adopt_caller(group, opts->exchange, err)) ||
+        (choice && apply_choice(group, choice, &alone, err)))
+        return err->code;
+    if (alone)
+        place = (launcher_t){.world_size = 1};
+    else if (opts->exchange)
+        place = (launcher_t){.rank = group->caller.rank, .world_size = group->caller.world_size};
+    else if (!place.world_size && pmix_link_connect(&place.rank, &place.world_size, err))
+        return err->code;
+    if (place.world_size > LIMIT_RANKS)
+        return error_set(err, RNGCKPT_ERR_LIMIT, "%u ranks are past the limit of %u", place.world_size, LIMIT_RANKS);
+    if (channel_init(&group->channel, place.rank, place.world_size, err))
+        return err->code;
+    group->fence = (fence_t){.rank = place.rank, .world_size = place.world_size, .timeout = opts->timeout};
+    direct_init(&group->direct, place.rank, place.world_size, opts->timeout);
+    group->channel.exchange = place.world_size == 1 ? single
+                              : opts->exchange      ? group->caller
+                                                    : fence_exchange(&group->fence);
+    return 0;
+}
+
+static bool on_pmix(const group_t *group)
+{
+    return group->channel.exchange.arg == &group->fence;
+}
+
+static int check_pmix(const group_t *group, rngckpt_error_t *err)
+{
+    launcher_t place = launcher_read();
+    if (!group->has_pmix)
+        return error_set(err, RNGCKPT_ERR_EXCHANGE,
+                         "the %u ranks have no PMIx to reach each other; launch with --rng-ckpt or --mpi=pmix, pass an "
+                         "exchange to rngckpt_open, or set RNGCKPT_EXCHANGE=single if they are independent",
+                         group->fence.world_size);
+    if (group->caller.gather && (place.rank != group->fence.rank || place.world_size != group->fence.world_size))
+        return error_set(err, RNGCKPT_ERR_EXCHANGE, "PMIx has other ranks than the program; unset RNGCKPT_EXCHANGE");
+    return pmix_link_load(err);
+}
+
+/* Over the caller's exchange. No rank connects unless all can: a stray connection can get the step killed. */
+static int negotiate_pmix(group_t *group, rngckpt_error_t *err)
+{
+    round_t round = {.purpose = PURPOSE_JOIN};
+    check_pmix(group, err);
+    if (!round_run(&group->channel, &round, err)) {
+        fence_connect(&group->fence, err);
+        if (!round_run(&group->channel, &round, err))
+            group->channel.exchange = fence_exchange(&group->fence);
+    }
+    if (!group->pinned && !group->leave_early && !group->channel.broken.code)
+        error_clear(err);
+    return err->code;
+}
+
+static int name_run(void *arg, const rngckpt_buffer_t *requests, rngckpt_buffer_t *replies, rngckpt_error_t *err)
+{
+    (void)requests;
+    group_t *group = arg;
+    uint8_t random[sizeof group->run / 2];
+    if (getrandom(random, sizeof random, 0) != sizeof random)
+        return error_errno(err, "cannot get random bytes from the system");
+    base16_encode_update(group->run, sizeof random, random);
+    round_reply_all(replies, group->fence.world_size, group->run, sizeof group->run);
+    return 0;
+}
+
+/* Peers learn of a failure at once when the connections end, so a broken group hangs up. */
+static int run(group_t *group, round_t *round, rngckpt_error_t *err)
+{
+    uint64_t spent = pmix_link_cost();
+    round->allowance = spent < PMIX_BUDGET ? (PMIX_BUDGET - spent) / PMIX_COST_FACTOR / group->fence.world_size : 0;
+    int code = round_run(&group->channel, round, err);
+    group->allowance = round->allowance;
+    if (group->channel.broken.code)
+        direct_close(&group->direct, true);
+    return code;
+}
+
+int group_join(group_t *group, rngckpt_error_t *err)
+{
+    if (group->joined)
+        return 0;
+    if (on_pmix(group) && (check_pmix(group, err) || fence_connect(&group->fence, err)))
+        return err->code;
+    if (!on_pmix(group) && group->fence.world_size > 1 && group->try_pmix && negotiate_pmix(group, err))
+        return err->code;
+    round_t round = {.purpose = PURPOSE_JOIN, .decide = name_run, .arg = group};
+    if (run(group, &round, err))
+        return err->code;
+    text_format(group->run, sizeof group->run, "%.*s", (int)round.reply.size, (const char *)round.reply.data);
+    group->joined = true;
+    return 0;
+}
+
+static int leave_pmix(group_t *group, rngckpt_error_t *err)
+{
+    if (group->caller.gather && !group->leave_early) {
+        group->channel.exchange = group->caller;
+    } else if (rendezvous(&group->channel, &group->direct, err) == 0) {
+        group->channel.exchange = direct_exchange(&group->direct);
+    } else if (!group->channel.broken.code) {
+        group->pinned = true;
+        if (group->fence.rank == 0)
+            warner_say(group->warner,
+                       "staying on PMIx, where each save takes more of slurmstepd's memory, because the ranks cannot "
+                       "connect directly (%s); allow TCP between the nodes, or set RNGCKPT_ADDRESS",
+                       err->text);
+        error_clear(err);
+    }
+    return err->code;
+}
+
+int group_round(group_t *group, round_t *round, rngckpt_error_t *err)
+{
+    rngckpt_error_t own = *err;
+    error_clear(err);
+    if (group_join(group, err))
+        return err->code;
+    *err = own;
+    size_t weight = round->request.size > round->weight ? round->request.size : round->weight;
+    round->hold = on_pmix(group) && !group->pinned && (group->leave_early || weight >= group->allowance);
+    if (run(group, round, err) || !round->held)
+        return err->code;
+    round->hold = false;
+    return leave_pmix(group, err) ? err->code : run(group, round, err);
+}
+
+void group_close(group_t *group, bool hang_up)
+{
+    direct_close(&group->direct, hang_up);
+    bytes_free(&group->fence.buffer);
+    channel_free(&group->channel);
+}

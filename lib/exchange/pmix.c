@@ -1,0 +1,234 @@
+/* Slurm's PMIx server offers little but the collecting fence, so every share is one: put, commit, fence, get.
+ *
+ * One key is reused, because the server resends all keys at each fence and new ones cost quadratic memory. A value
+ * starts with the number of its round, so an old value is never taken for a new one. The fence has no PMIX_TIMEOUT,
+ * which puts the server's later fences out of step; we time the wait ourselves. */
+#include "exchange/pmix_link.h"
+
+#include "base/deadline.h"
+#include "base/text.h"
+
+#include <dlfcn.h>
+#include <pmix.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define KEY "rngckpt"
+
+enum {
+    SERVER_BYTES_PER_RANK = 160 /* what a share costs even when it is empty */
+};
+
+static struct {
+    __typeof__(PMIx_Init) *init;
+    __typeof__(PMIx_Finalize) *finalize;
+    __typeof__(PMIx_Put) *put;
+    __typeof__(PMIx_Commit) *commit;
+    __typeof__(PMIx_Fence_nb) *fence_nb;
+    __typeof__(PMIx_Get) *get;
+    __typeof__(PMIx_Error_string) *error_string;
+} api;
+
+static struct {
+    pid_t owner; /* a forked child must leave the connection alone */
+    bool ended;
+    bool fencing; /* a fence was given up on, and PMIx still holds what follows */
+    pmix_proc_t self;
+    pmix_proc_t all;
+    pmix_info_t collect;
+    sem_t fenced;
+    pmix_status_t fence_status;
+    uint32_t world_size;
+    uint64_t round;
+    uint64_t cost;
+} session;
+
+static void *open_library(void)
+{
+    /* A copy that MPI has loaded comes first: two clients in one process cannot both connect. */
+    const char *chosen = env_text("RNGCKPT_PMIX_LIBRARY");
+    void *library = dlopen(chosen ? chosen : "libpmix.so.2", RTLD_NOW | (chosen ? 0 : RTLD_NOLOAD));
+    if (!library && !chosen)
+        library = dlopen(PMIX_LIBDIR "/libpmix.so.2", RTLD_NOW);
+    if (!library && !chosen)
+        library = dlopen("libpmix.so.2", RTLD_NOW);
+    return library;
+}
+
+int pmix_link_load(rngckpt_error_t *err)
+{
+    if (api.error_string)
+        return 0;
+    void *library = open_library();
+    const struct {
+        const char *name;
+        void *function;
+    } symbols[] = {
+        {"PMIx_Init", &api.init},
+        {"PMIx_Finalize", &api.finalize},
+        {"PMIx_Put", &api.put},
+        {"PMIx_Commit", &api.commit},
+        {"PMIx_Fence_nb", &api.fence_nb},
+        {"PMIx_Get", &api.get},
+        {"PMIx_Error_string", &api.error_string},
+    };
+    for (size_t i = 0; i < sizeof symbols / sizeof *symbols; i++) {
+        void *address = library ? dlsym(library, symbols[i].name) : NULL;
+        if (!address)
+            return error_set(err, RNGCKPT_ERR_EXCHANGE,
+                             "cannot load PMIx (%s); install it, or set RNGCKPT_PMIX_LIBRARY to its path", dlerror());
+        memcpy(symbols[i].function, &address, sizeof address);
+    }
+    return 0;
+}
+
+bool pmix_link_connected(void)
+{
+    return session.owner == getpid() && !session.ended;
+}
+
+void rngckpt_disconnect(void)
+{
+    if (!pmix_link_connected())
+        return;
+    session.ended = true;
+    api.finalize(NULL, 0);
+}
+
+static int failed(const char *action, pmix_status_t status, rngckpt_error_t *err)
+{
+    return error_set(err, RNGCKPT_ERR_EXCHANGE, "PMIx could not %s (%s)", action, api.error_string(status));
+}
+
+/* PMIx's own macros for this call functions that differ between its releases. */
+static void release(pmix_value_t *value)
+{
+    if (value && value->type == PMIX_BYTE_OBJECT)
+        free(value->data.bo.bytes);
+    free(value);
+}
+
+static int start(rngckpt_error_t *err)
+{
+    pmix_status_t status = api.init(&session.self, NULL, 0);
+    if (status != PMIX_SUCCESS)
+        return failed("connect to its server", status, err);
+    session.owner = getpid();
+    (void)atexit(rngckpt_disconnect);
+    sem_init(&session.fenced, 0, 0);
+    session.all = session.self;
+    session.all.rank = PMIX_RANK_WILDCARD;
+    session.collect = (pmix_info_t){.key = PMIX_COLLECT_DATA, .value = {.type = PMIX_BOOL, .data.flag = true}};
+
+    pmix_value_t *size = NULL;
+    status = api.get(&session.all, PMIX_JOB_SIZE, NULL, 0, &size);
+    if (status == PMIX_SUCCESS)
+        session.world_size = size->data.uint32;
+    release(size);
+    return status == PMIX_SUCCESS ? 0 : failed("tell the number of ranks", status, err);
+}
+
+int pmix_link_connect(uint32_t *rank, uint32_t *world_size, rngckpt_error_t *err)
+{
+    if (!session.owner && (pmix_link_load(err) || start(err)))
+        return err->code;
+    *rank = session.self.rank;
+    *world_size = session.world_size;
+    return 0;
+}
+
+static void on_fenced(pmix_status_t status, void *arg)
+{
+    (void)arg;
+    session.fence_status = status;
+    sem_post(&session.fenced);
+}
+
+static bool wait_for_fence(double timeout)
+{
+    deadline_t deadline = deadline_in(timeout);
+    for (int slice; (slice = deadline_slice(&deadline));) {
+        struct timespec until;
+        clock_gettime(CLOCK_REALTIME, &until);
+        long nanoseconds = until.tv_nsec + slice * 1000000L;
+        until = (struct timespec){until.tv_sec + nanoseconds / 1000000000L, nanoseconds % 1000000000L};
+        if (sem_timedwait(&session.fenced, &until) == 0)
+            return true;
+    }
+    return false;
+}
+
+static int fence(double timeout, rngckpt_error_t *err)
+{
+    pmix_status_t status = api.fence_nb(&session.all, 1, &session.collect, 1, on_fenced, NULL);
+    if (status == PMIX_SUCCESS && !wait_for_fence(timeout))
+        return error_set(
+            err, RNGCKPT_ERR_TIMEOUT,
+            "not all %u ranks arrived within %g s; every rank must make the call, or raise RNGCKPT_TIMEOUT",
+            session.world_size, timeout);
+    if (status == PMIX_SUCCESS)
+        status = session.fence_status;
+    if (status == PMIX_ERR_TIMEOUT)
+        return error_set(err, RNGCKPT_ERR_TIMEOUT,
+                         "not all %u ranks arrived in Slurm's time; every rank must make the call, or raise "
+                         "SLURM_PMIX_TIMEOUT",
+                         session.world_size);
+    return status == PMIX_SUCCESS || status == PMIX_OPERATION_SUCCEEDED ? 0 : failed("reach all ranks", status, err);
+}
+
+int pmix_link_share(rngckpt_buffer_t value, double timeout, rngckpt_error_t *err)
+{
+    if (!pmix_link_connected() || session.fencing)
+        return error_set(err, RNGCKPT_ERR_EXCHANGE, "PMIx is out of use after a failure, a fork or a disconnect");
+    bytes_t numbered = {0};
+    session.round++;
+    session.fencing = true;
+    session.cost += (uint64_t)PMIX_COST_FACTOR * SERVER_BYTES_PER_RANK * session.world_size;
+    bytes_add(&numbered, &session.round, sizeof session.round);
+    bytes_add(&numbered, value.data, value.size);
+    if (numbered.failed) {
+        bytes_free(&numbered);
+        return error_memory(err);
+    }
+    pmix_value_t object = {.type = PMIX_BYTE_OBJECT, .data.bo = {numbered.data, numbered.size}};
+    pmix_status_t status = api.put(PMIX_GLOBAL, KEY, &object);
+    bytes_free(&numbered);
+    if (status == PMIX_SUCCESS)
+        status = api.commit();
+    if (status != PMIX_SUCCESS)
+        return failed("send", status, err);
+    if (fence(timeout, err))
+        return err->code;
+    session.fencing = false;
+    return 0;
+}
+
+int pmix_link_read(uint32_t rank, bytes_t *out, rngckpt_error_t *err)
+{
+    const size_t skip = sizeof session.round;
+    pmix_proc_t peer = session.self;
+    pmix_value_t *value = NULL;
+    peer.rank = rank;
+    pmix_status_t status = api.get(&peer, KEY, NULL, 0, &value);
+    int code = 0;
+    if (status != PMIX_SUCCESS)
+        code = failed("fetch a rank's message", status, err);
+    else if (value->type != PMIX_BYTE_OBJECT || value->data.bo.size < skip ||
+             memcmp(value->data.bo.bytes, &session.round, skip) != 0)
+        code = error_set(err, RNGCKPT_ERR_EXCHANGE, "PMIx gave an old message of rank %u", rank);
+    else {
+        bytes_add(out, value->data.bo.bytes + skip, value->data.bo.size - skip);
+        session.cost += PMIX_COST_FACTOR * value->data.bo.size;
+        code = out->failed ? error_memory(err) : 0;
+    }
+    release(value);
+    return code;
+}
+
+uint64_t pmix_link_cost(void)
+{
+    return session.cost;
+}

@@ -1,0 +1,25 @@
+/* The process's one PMIx connection. It is made once and kept until exit: connecting for each save races and leaks,
+ * and MPI_Init fails after a disconnect. */
+#ifndef RNGCKPT_EXCHANGE_PMIX_LINK_H
+#define RNGCKPT_EXCHANGE_PMIX_LINK_H
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+int pmix_link_load(rngckpt_error_t *err);
+int pmix_link_connect(uint32_t *rank, uint32_t *world_size, rngckpt_error_t *err);
+bool pmix_link_connected(void);
+
+/* Publish `value` and wait until every rank has published one. */
+int pmix_link_share(rngckpt_buffer_t value, double timeout, rngckpt_error_t *err);
+
+/* Append what `rank` published in the last share. */
+int pmix_link_read(uint32_t rank, bytes_t *out, rngckpt_error_t *err);
+
+/* The memory that the shares so far have cost each slurmstepd, estimated from what this process has read. */
+uint64_t pmix_link_cost(void);
+
+/* Slurm's server keeps up to this many times the bytes of each share, for good. */
+#define PMIX_COST_FACTOR 3
+
+#endif

@@ -1,0 +1,77 @@
+/* Asking whether there is something to resume from. */
+#include "context.h"
+
+#include "base/text.h"
+#include "store/search.h"
+
+#include <string.h>
+
+/* Sent without the unused end of the path. */
+typedef struct {
+    int64_t step;
+    path_t checkpoint;
+} answer_t;
+
+typedef struct {
+    const rngckpt_t *ctx;
+    answer_t answer;
+} query_t;
+
+static int look(void *arg, const rngckpt_buffer_t *requests, rngckpt_buffer_t *replies, rngckpt_error_t *err)
+{
+    (void)requests;
+    query_t *query = arg;
+    const rngckpt_t *ctx = query->ctx;
+    found_t found;
+    if (context_need_dir(ctx, "finding the latest checkpoint", err)) {
+        warner_say(&ctx->settings.warner, "starting from nothing: %s", err->text);
+        return err->code = RNGCKPT_NONE;
+    }
+    if (search_name(ctx->info.dir, ctx->settings.name, &ctx->settings.warner, &found, err))
+        return err->code;
+    query->answer = (answer_t){found.head.save.step, found.checkpoint};
+    round_reply_all(replies, ctx->info.world_size, &query->answer,
+                    offsetof(answer_t, checkpoint) + strlen(found.checkpoint.text));
+    return 0;
+}
+
+int rngckpt_latest(rngckpt_t *ctx, char *checkpoint, size_t size, int64_t *step, rngckpt_error_t *out)
+{
+    rngckpt_error_t err;
+    query_t query = {.ctx = ctx};
+    round_t round = {.purpose = PURPOSE_LATEST, .decide = look, .arg = &query};
+    answer_t answer = {0};
+    if (context_enter(ctx, &err) || context_round(ctx, &round, &err))
+        return error_deliver(&err, out);
+    memcpy(&answer, round.reply.data, round.reply.size < sizeof answer ? round.reply.size : sizeof answer - 1);
+    if (checkpoint && strlen(answer.checkpoint.text) >= size)
+        error_format(&err, RNGCKPT_ERR_USAGE, "the path %s does not fit in %zu bytes", answer.checkpoint.text, size);
+    if (context_round(ctx, &(round_t){.purpose = PURPOSE_CONFIRM}, &err))
+        return error_deliver(&err, out);
+    if (checkpoint)
+        text_format(checkpoint, size, "%s", answer.checkpoint.text);
+    if (step)
+        *step = answer.step;
+    return error_deliver(&err, out);
+}
+
+void rngckpt_starting_afresh(rngckpt_t *ctx)
+{
+    rngckpt_error_t ignored;
+    found_t found;
+    if (context_enter(ctx, &ignored) || ctx->begun)
+        return;
+    ctx->begun = true;
+    const settings_t *settings = &ctx->settings;
+    if (ctx->info.rank || !settings->job.restart || !ctx->info.dir ||
+        search_name(ctx->info.dir, settings->name, &settings->warner, &found, &ignored))
+        return;
+    /* An earlier program of this same run is no reason to warn. */
+    if (strcmp(found.head.job.id, settings->job.id) == 0 && found.head.job.restart == settings->job.restart &&
+        settings->job.id[0])
+        return;
+    warner_say(&settings->warner,
+               "this job was requeued and is starting from nothing, although it has the checkpoint %s of step %lld; "
+               "make the program load its last checkpoint",
+               found.checkpoint.text[0] ? found.checkpoint.text : found.manifest.text, (long long)found.head.save.step);
+}

@@ -1,0 +1,68 @@
+# libbase needs only libc, so the plugin can use it. libcore is the whole library with its internals visible.
+noinst_LTLIBRARIES += lib/libbase.la lib/libcore.la
+
+lib_libbase_la_SOURCES = \
+	lib/base/bytes.c lib/base/bytes.h \
+	lib/base/deadline.c lib/base/deadline.h \
+	lib/base/error.c lib/base/error.h \
+	lib/base/job.c lib/base/job.h \
+	lib/base/limits.h \
+	lib/base/mark_memory.h \
+	lib/base/path.c lib/base/path.h \
+	lib/base/process.c lib/base/process.h \
+	lib/base/requeue.c lib/base/requeue.h \
+	lib/base/text.c lib/base/text.h
+
+lib_libcore_la_LIBADD = lib/libbase.la $(JANSSON_LIBS) $(NETTLE_LIBS)
+lib_libcore_la_SOURCES = \
+	lib/context.c lib/context.h \
+	lib/fetch.c lib/fetch.h \
+	lib/latest.c \
+	lib/mark.c \
+	lib/restore.c \
+	lib/save.c \
+	lib/settings.c lib/settings.h \
+	lib/stop.c \
+	lib/exchange/direct.c lib/exchange/direct.h \
+	lib/exchange/fence.c lib/exchange/fence.h \
+	lib/exchange/group.c lib/exchange/group.h \
+	lib/exchange/handshake.c lib/exchange/handshake.h \
+	lib/exchange/launcher.c lib/exchange/launcher.h \
+	lib/exchange/parts.c lib/exchange/parts.h \
+	lib/exchange/pmix_link.h \
+	lib/exchange/rendezvous.c lib/exchange/rendezvous.h \
+	lib/exchange/round.c lib/exchange/round.h \
+	lib/exchange/socket.c lib/exchange/socket.h \
+	lib/generators/libc.c \
+	lib/generators/registry.c lib/generators/registry.h \
+	lib/generators/states.c lib/generators/states.h \
+	lib/manifest/digest.c lib/manifest/digest.h \
+	lib/manifest/entry.c lib/manifest/entry.h \
+	lib/manifest/head.c lib/manifest/head.h \
+	lib/manifest/json.c lib/manifest/json.h \
+	lib/manifest/manifest.c lib/manifest/manifest.h \
+	lib/manifest/pickle.c lib/manifest/pickle.h \
+	lib/store/file.c lib/store/file.h \
+	lib/store/lock.c lib/store/lock.h \
+	lib/store/mark_file.c lib/store/mark_file.h \
+	lib/store/notes.c lib/store/notes.h \
+	lib/store/record.c lib/store/record.h \
+	lib/store/region.c lib/store/region.h \
+	lib/store/search.c lib/store/search.h \
+	lib/store/sidecar.c lib/store/sidecar.h \
+	lib/store/torch_file.c lib/store/torch_file.h
+if WITH_PMIX
+lib_libcore_la_SOURCES += lib/exchange/pmix.c
+else
+lib_libcore_la_SOURCES += lib/exchange/pmix_absent.c
+endif
+
+# nodelete: an exit handler and a signal handler outlive dlclose.
+lib_LTLIBRARIES = lib/librngckpt.la
+lib_librngckpt_la_SOURCES =
+lib_librngckpt_la_LIBADD = lib/libcore.la
+lib_librngckpt_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/lib/rngckpt.map -Wl,-z,nodelete
+
+include_HEADERS = lib/include/rngckpt.h
+pkgconfig_DATA = lib/rngckpt.pc
+EXTRA_DIST += lib/rngckpt.map

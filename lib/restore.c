@@ -1,0 +1,57 @@
+/* Setting the registered generators: each rank sets its own, and undoes that unless all have succeeded. */
+#include "fetch.h"
+
+/* Seed a rank that a resize has added, and digest what it starts with. */
+static int seed_new_rank(rngckpt_t *ctx, digest_t *start, rngckpt_error_t *err)
+{
+    states_t states = {0};
+    if (!registry_seed(&ctx->registry, ctx->seed.bytes, err) && !registry_read(&ctx->registry, &states, err))
+        *start = entry_digest(&(save_t){0}, 0, &states);
+    states_free(&states);
+    return err->code;
+}
+
+static int restore(rngckpt_t *ctx, const source_t *source, rngckpt_error_t *err)
+{
+    states_t before = {0};
+    digest_t start = {0};
+    if (fetch_entry(ctx, source, err))
+        return err->code;
+    bool touched = !err->code && (ctx->new_rank || !registry_match(&ctx->registry, &ctx->fetched.states, err)) &&
+                   !registry_read(&ctx->registry, &before, err);
+    if (touched && ctx->new_rank)
+        seed_new_rank(ctx, &start, err);
+    else if (touched)
+        registry_write(&ctx->registry, &ctx->fetched.states, err);
+    if (fetch_confirm(ctx, ctx->new_rank && ctx->registry.count ? &start : NULL, err) && touched)
+        registry_undo(&ctx->registry, &before);
+    states_free(&before);
+    states_free(&ctx->fetched.states);
+    return err->code;
+}
+
+static bool is_mismatch(int code)
+{
+    return code == RNGCKPT_NONE || (code >= RNGCKPT_ERR_DAMAGED && code <= RNGCKPT_ERR_GENERATOR);
+}
+
+static int restore_or_warn(rngckpt_t *ctx, const source_t *source, rngckpt_error_t *out)
+{
+    rngckpt_error_t err;
+    if (!context_enter(ctx, &err) && is_mismatch(restore(ctx, source, &err)) && ctx->settings.lenient) {
+        if (ctx->info.rank == 0)
+            warner_say(&ctx->settings.warner, "nothing was restored, so this resume is not exact: %s", err.text);
+        error_clear(&err);
+    }
+    return error_deliver(&err, out);
+}
+
+int rngckpt_restore(rngckpt_t *ctx, const char *checkpoint, int64_t step, rngckpt_error_t *err)
+{
+    return restore_or_warn(ctx, &(source_t){.checkpoint = checkpoint, .step = step}, err);
+}
+
+int rngckpt_restore_memory(rngckpt_t *ctx, const void *manifest, size_t size, int64_t step, rngckpt_error_t *err)
+{
+    return restore_or_warn(ctx, &(source_t){.memory = &(rngckpt_buffer_t){manifest, size}, .step = step}, err);
+}

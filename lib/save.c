@@ -1,0 +1,173 @@
+/* Saving: each rank encodes and hashes its own entry, and rank 0 only joins them. */
+#include "context.h"
+
+#include "base/text.h"
+#include "store/lock.h"
+#include "store/notes.h"
+#include "store/record.h"
+#include "store/sidecar.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    rngckpt_t *ctx;
+    const char *checkpoint;
+    head_t head;
+} saving_t;
+
+/* A run of saves under one name needs only one item. */
+static int record(rngckpt_t *ctx, const path_t *checkpoint, const char *save_id, rngckpt_error_t *err)
+{
+    const settings_t *settings = &ctx->settings;
+    path_t lock;
+    if (!ctx->info.dir || (ctx->recorded && strcmp(ctx->last_recorded.text, checkpoint->text) == 0))
+        return 0;
+    ctx->recorded = false;
+    if (path_format(&lock, err, "%s/%s.lock", ctx->info.dir, settings->name) ||
+        lock_take(lock.text, &settings->job, &ctx->lock, err) ||
+        record_add(ctx->info.dir, settings->name, checkpoint->text, save_id, err))
+        return err->code;
+    ctx->recorded = true;
+    ctx->last_recorded = *checkpoint;
+    return 0;
+}
+
+static void complete_head(saving_t *saving)
+{
+    text_format(saving->head.exchange, sizeof saving->head.exchange, "%s", rngckpt_info(saving->ctx)->exchange);
+    saving->head.job = saving->ctx->settings.job;
+    head_set_time(&saving->head);
+}
+
+static int to_sidecar(void *arg, const rngckpt_buffer_t *entries, rngckpt_buffer_t *replies, rngckpt_error_t *err)
+{
+    (void)replies;
+    saving_t *saving = arg;
+    rngckpt_t *ctx = saving->ctx;
+    sidecar_t sidecar;
+    complete_head(saving);
+    if (context_sidecar(ctx, saving->checkpoint, &sidecar, err) ||
+        record(ctx, &sidecar.checkpoint, saving->head.save.id, err))
+        return err->code;
+    return sidecar_write(&sidecar, &saving->head, &ctx->foreign, entries, err);
+}
+
+static int to_memory(void *arg, const rngckpt_buffer_t *entries, rngckpt_buffer_t *replies, rngckpt_error_t *err)
+{
+    (void)replies;
+    saving_t *saving = arg;
+    bytes_t *text = &saving->ctx->text;
+    size_t count = 0;
+    size_t size = 0;
+    complete_head(saving);
+    bytes_cut(text, 0);
+    head_write(&saving->head, FORMAT_MANIFEST, text);
+    rngckpt_buffer_t *pieces = manifest_pieces(text, entries, saving->head.save.world_size, &count, err);
+    if (!pieces)
+        return err->code;
+    for (size_t i = 1; i < count; i++)
+        size += pieces[i].size;
+    char *at = bytes_extend(text, size);
+    for (size_t i = 1; at && i < count; i++)
+        at = mempcpy(at, pieces[i].data, pieces[i].size);
+    free(pieces);
+    return at ? 0 : error_memory(err);
+}
+
+/* The plugin requeues a job that has stopped on notice only if this note says that it saved. */
+static void note_stopped(rngckpt_t *ctx)
+{
+    const settings_t *settings = &ctx->settings;
+    rngckpt_error_t err;
+    ctx->stop.saved = true;
+    if (ctx->info.rank || !settings->job_dir.text[0] || !settings->job.id[0])
+        return;
+    if (note_leave(settings->job_dir.text, &settings->job, NOTE_REQUEUE, &err) && err.code != RNGCKPT_ERR_BUSY)
+        warner_say(&settings->warner, "the job may not be requeued: %s", err.text);
+}
+
+static int save(saving_t *saving, int64_t step, decide_f *store, rngckpt_error_t *err)
+{
+    rngckpt_t *ctx = saving->ctx;
+    save_t *save = &saving->head.save;
+    states_t states = ctx->put;
+    ctx->put = (states_t){0};
+    rngckpt_starting_afresh(ctx);
+    if (!group_join(&ctx->group, err)) {
+        *save = (save_t){.step = step, .world_size = ctx->info.world_size};
+        text_format(save->id, sizeof save->id, "%s-%llu", ctx->group.run, (unsigned long long)++ctx->saves);
+        bytes_cut(&ctx->text, 0);
+        if (!context_check_step(step, err) && !registry_read(&ctx->registry, &states, err))
+            entry_write(save, ctx->info.rank, ctx->settings.host, &states, &ctx->text, err);
+        round_t round = {
+            .purpose = PURPOSE_SAVE, .step = step, .request = bytes_view(&ctx->text), .decide = store, .arg = saving};
+        context_round(ctx, &round, err);
+    }
+    states_free(&states);
+    if (err->code)
+        return err->code;
+    ctx->last_save = *save;
+    if (ctx->stop.agreed)
+        note_stopped(ctx);
+    return 0;
+}
+
+int rngckpt_save(rngckpt_t *ctx, const char *checkpoint, int64_t step, rngckpt_error_t *out)
+{
+    rngckpt_error_t err;
+    if (!context_enter(ctx, &err))
+        save(&(saving_t){.ctx = ctx, .checkpoint = checkpoint}, step, to_sidecar, &err);
+    return error_deliver(&err, out);
+}
+
+int rngckpt_save_memory(rngckpt_t *ctx, int64_t step, rngckpt_buffer_t *manifest, rngckpt_error_t *out)
+{
+    rngckpt_error_t err;
+    bool saved = !context_enter(ctx, &err) && !save(&(saving_t){.ctx = ctx}, step, to_memory, &err);
+    if (manifest)
+        *manifest = saved && ctx->info.rank == 0 ? bytes_view(&ctx->text) : (rngckpt_buffer_t){0};
+    return error_deliver(&err, out);
+}
+
+int rngckpt_put(rngckpt_t *ctx, const rngckpt_state_t *state, rngckpt_error_t *out)
+{
+    rngckpt_error_t err;
+    if (context_enter(ctx, &err))
+        return error_deliver(&err, out);
+    if (!state || (state->size && !state->data))
+        error_format(&err, RNGCKPT_ERR_USAGE, "the state to put is NULL");
+    else
+        states_add(&ctx->put, state, &err);
+    if (err.code && !ctx->pending.code)
+        ctx->pending = err;
+    return error_deliver(&err, out);
+}
+
+int rngckpt_placeholder(rngckpt_t *ctx, const char *reason, rngckpt_buffer_t *manifest, rngckpt_error_t *out)
+{
+    rngckpt_error_t err;
+    if (context_enter(ctx, &err))
+        return error_deliver(&err, out);
+    states_free(&ctx->put);
+    bytes_cut(&ctx->text, 0);
+    head_write_placeholder(reason ? reason : "no reason was given", &ctx->text);
+    if (ctx->text.failed)
+        (void)error_memory(&err);
+    else if (manifest)
+        *manifest = bytes_view(&ctx->text);
+    return error_deliver(&err, out);
+}
+
+int rngckpt_record(rngckpt_t *ctx, const char *checkpoint, rngckpt_error_t *out)
+{
+    rngckpt_error_t err;
+    path_t path;
+    if (context_enter(ctx, &err))
+        return error_deliver(&err, out);
+    if (!checkpoint || !*checkpoint || !ctx->last_save.id[0])
+        error_format(&err, RNGCKPT_ERR_USAGE, "recording needs a checkpoint's path, and a save before it");
+    else if (ctx->info.rank == 0 && !path_absolute(&path, checkpoint, &err))
+        record(ctx, &path, ctx->last_save.id, &err);
+    return error_deliver(&err, out);
+}

@@ -1,0 +1,101 @@
+#include "settings.h"
+
+#include "base/text.h"
+
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Members that a later header has added must be zero, which asks for their default. */
+static int copy_options(rngckpt_options_t *options, const rngckpt_options_t *given, rngckpt_error_t *err)
+{
+    if (!given)
+        return 0;
+    if (given->size < sizeof given->size || given->size > 4096)
+        return error_set(err, RNGCKPT_ERR_USAGE, "set the options' size to sizeof(rngckpt_options_t)");
+    for (size_t i = sizeof *options; i < given->size; i++)
+        if (((const char *)given)[i])
+            return error_set(err, RNGCKPT_ERR_VERSION,
+                             "an option is newer than this library, release " PACKAGE_VERSION);
+    memcpy(options, given, given->size < sizeof *options ? given->size : sizeof *options);
+    if (!(options->timeout >= 0))
+        return error_set(err, RNGCKPT_ERR_USAGE, "the options' timeout must be a positive number of seconds, or 0");
+    return 0;
+}
+
+int settings_check_name(const char *name, rngckpt_error_t *err)
+{
+    if (strlen(name) >= sizeof((settings_t *)NULL)->name || strchr(name, '/') || name[0] == '.')
+        return error_set(err, RNGCKPT_ERR_USAGE,
+                         "the name \"%s\" must have at most 100 bytes, no slash, and no dot at its start", name);
+    return 0;
+}
+
+static int read_switch(const char *variable, const char *off, const char *on, bool *value, rngckpt_error_t *err)
+{
+    const char *text = env_text(variable);
+    *value = text && strcmp(text, on) == 0;
+    if (text && !*value && strcmp(text, off) != 0)
+        return error_set(err, RNGCKPT_ERR_USAGE, "%s is \"%s\"; use %s or %s", variable, text, off, on);
+    return 0;
+}
+
+static int read_signals(uint64_t *signals, rngckpt_error_t *err)
+{
+    static const struct {
+        const char *name;
+        int number;
+    } known[] = {{"USR1", SIGUSR1}, {"USR2", SIGUSR2}, {"TERM", SIGTERM}, {"INT", SIGINT},
+                 {"HUP", SIGHUP},   {"URG", SIGURG},   {"XCPU", SIGXCPU}};
+    const char *list = env_text("RNGCKPT_SIGNAL");
+    for (const char *at = list ? list : "USR1"; *at; at += *at == ',') {
+        at += text_starts_with(at, "SIG") ? 3 : 0;
+        size_t size = strcspn(at, ",");
+        size_t i = 0;
+        while (strlen(known[i].name) != size || !text_starts_with(at, known[i].name))
+            if (++i == sizeof known / sizeof *known)
+                return error_set(err, RNGCKPT_ERR_USAGE,
+                                 "RNGCKPT_SIGNAL is \"%s\"; list some of USR1, USR2, TERM, INT, HUP, URG and XCPU",
+                                 list);
+        *signals |= UINT64_C(1) << (known[i].number - 1);
+        at += size;
+    }
+    return 0;
+}
+
+static void read_host(settings_t *settings)
+{
+    const char *node = env_text("SLURMD_NODENAME");
+    if (node)
+        text_format(settings->host, sizeof settings->host, "%s", node);
+    else
+        gethostname(settings->host, sizeof settings->host - 1);
+}
+
+int settings_read(settings_t *settings, const rngckpt_options_t *opts, rngckpt_error_t *err)
+{
+    rngckpt_options_t *options = &settings->options;
+    bool resize = false;
+    if (copy_options(options, opts, err) || read_signals(&settings->signals, err) ||
+        read_switch("RNGCKPT_ON_MISMATCH", "error", "warn", &settings->lenient, err) ||
+        read_switch("RNGCKPT_RESIZE", "0", "1", &resize, err))
+        return err->code;
+    options->flags |= resize ? RNGCKPT_RESIZE : 0;
+    settings->warner = (warner_t){options->warn, options->warn_arg};
+    settings->job = job_read();
+    read_host(settings);
+
+    const char *timeout = env_text("RNGCKPT_TIMEOUT");
+    if (options->timeout == 0 && !text_to_seconds(timeout ? timeout : "600", &options->timeout))
+        return error_set(err, RNGCKPT_ERR_USAGE, "RNGCKPT_TIMEOUT is \"%s\"; give a positive number of seconds",
+                         timeout);
+
+    const char *job_dir = env_text("RNGCKPT_DIR");
+    const char *dir = options->dir && *options->dir ? options->dir : job_dir;
+    const char *name = options->name && *options->name ? options->name : env_text("RNGCKPT_NAME");
+    if ((dir && path_absolute(&settings->dir, dir, err)) ||
+        (job_dir && path_absolute(&settings->job_dir, job_dir, err)) || (name && settings_check_name(name, err)))
+        return err->code;
+    text_format(settings->name, sizeof settings->name, "%s", name ? name : "");
+    return 0;
+}

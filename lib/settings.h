@@ -1,0 +1,25 @@
+/* A context's settings: the caller's options, then the environment, then the defaults. */
+#ifndef RNGCKPT_SETTINGS_H
+#define RNGCKPT_SETTINGS_H
+
+#include "base/job.h"
+#include "base/path.h"
+
+typedef struct {
+    rngckpt_options_t options; /* whole, with the timeout and flags settled */
+    warner_t warner;
+    path_t dir;     /* "" if there is none */
+    path_t job_dir; /* RNGCKPT_DIR, where the plugin looks for notes */
+    char name[101]; /* "" if none was chosen */
+    char host[256];
+    job_t job;
+    bool lenient;
+    uint64_t signals; /* bit N - 1 for signal N */
+} settings_t;
+
+int settings_read(settings_t *settings, const rngckpt_options_t *opts, rngckpt_error_t *err);
+
+/* Check a value of RNGCKPT_NAME, which becomes part of file names. */
+int settings_check_name(const char *name, rngckpt_error_t *err);
+
+#endif

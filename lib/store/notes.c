@@ -1,0 +1,59 @@
+#include "store/notes.h"
+
+#include "base/text.h"
+#include "store/file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+static int note_path(path_t *path, const char *dir, const job_t *job, const char *what, rngckpt_error_t *err)
+{
+    return path_format(path, err, "%s/.notes/%s.%u.%s", dir, job->id, job->restart, what);
+}
+
+int note_leave(const char *dir, const job_t *job, const char *what, rngckpt_error_t *err)
+{
+    path_t path;
+    if (note_path(&path, dir, job, what, err))
+        return err->code;
+    path_t notes = path;
+    path_up(&notes);
+    if (file_make_dirs(notes.text, err))
+        return err->code;
+    int fd = open(path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd < 0)
+        return errno == EEXIST ? error_set(err, RNGCKPT_ERR_BUSY, "%s exists", path.text)
+                               : error_errno(err, "cannot write %s", path.text);
+    close(fd);
+    return 0;
+}
+
+bool note_exists(const char *dir, const job_t *job, const char *what)
+{
+    path_t path;
+    rngckpt_error_t ignored;
+    return note_path(&path, dir, job, what, &ignored) == 0 && path_exists(path.text);
+}
+
+bool note_take(const char *dir, const job_t *job, const char *what)
+{
+    path_t path;
+    rngckpt_error_t ignored;
+    return note_path(&path, dir, job, what, &ignored) == 0 && unlink(path.text) == 0;
+}
+
+void notes_remove(const char *dir, const job_t *job)
+{
+    path_t notes;
+    DIR *listing = text_format(notes.text, sizeof notes.text, "%s/.notes", dir) ? opendir(notes.text) : NULL;
+    if (!listing)
+        return;
+    for (const struct dirent *file; (file = readdir(listing));)
+        if (text_starts_with(file->d_name, job->id) && file->d_name[strlen(job->id)] == '.')
+            unlinkat(dirfd(listing), file->d_name, 0);
+    closedir(listing);
+    rmdir(notes.text);
+}

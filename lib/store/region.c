@@ -1,0 +1,235 @@
+#include "store/region.h"
+
+#include "base/mark_memory.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "store/mark_file.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* The site's plugin reads what a user's newer or older library wrote: another layout needs another magic. */
+static const char magic[8] = "RNGMARK1";
+
+struct region_header {
+    char magic[8];
+    _Atomic uint64_t marks; /* how many are whole; the last is in slot marks % 2 */
+    struct {
+        int64_t step;
+        uint64_t size;
+    } slots[2];
+    uint32_t rank;
+    uint32_t world_size;
+    int32_t writer; /* its pid */
+    path_t file;
+};
+
+/* A slot is a run of these. The name and the kind follow, each with a NUL, and then the data; the data and the next
+ * item start on a cache line. */
+typedef struct {
+    uint32_t name_size;
+    uint32_t kind_size;
+    uint64_t size;
+} item_t;
+
+static size_t aligned(size_t size)
+{
+    return (size + 63) & ~(size_t)63;
+}
+
+static int64_t slot_offset(uint64_t marks)
+{
+    return MARK_HEADER_SIZE + (int64_t)(marks % 2) * MARK_SLOT_SIZE;
+}
+
+int region_mark(region_t *region, const registry_t *registry, int64_t step, rngckpt_error_t *err)
+{
+    struct region_header *header = region->header;
+    uint64_t marks = atomic_load_explicit(&header->marks, memory_order_relaxed) + 1;
+    char *slot = (char *)header + slot_offset(marks);
+    size_t used = 0;
+    for (size_t i = 0; i < registry->count; i++) {
+        const generator_t *generator = &registry->items[i];
+        size_t data = aligned(used + sizeof(item_t) + generator->name_size + generator->kind_size);
+        size_t size = data < MARK_SLOT_SIZE ? MARK_SLOT_SIZE - data : 0;
+        if (size && generator_get(generator, slot + data, &size, err))
+            return err->code;
+        if (data >= MARK_SLOT_SIZE || size > MARK_SLOT_SIZE - data)
+            return error_set(err, RNGCKPT_ERR_LIMIT, "\"%s\" takes a mark past the limit of %d MiB", generator->name,
+                             (int)(MARK_SLOT_SIZE >> 20));
+        item_t item = {(uint32_t)generator->name_size, (uint32_t)generator->kind_size, size};
+        memcpy(slot + used, &item, sizeof item);
+        memcpy(slot + used + sizeof item, generator->name, generator->name_size);
+        memcpy(slot + used + sizeof item + generator->name_size, generator->kind, generator->kind_size);
+        used = aligned(data + size);
+    }
+    header->slots[marks % 2].step = step;
+    header->slots[marks % 2].size = used;
+    atomic_store_explicit(&header->marks, marks, memory_order_release);
+    atomic_thread_fence(memory_order_release); /* the next mark's copying stays behind that store */
+    return 0;
+}
+
+static int malformed(rngckpt_error_t *err)
+{
+    return error_set(err, RNGCKPT_ERR_DAMAGED, "the marks in memory are overwritten, or from another release");
+}
+
+static int parse_slot(const bytes_t *slot, states_t *states, rngckpt_error_t *err)
+{
+    for (size_t at = 0; at < slot->size;) {
+        item_t item;
+        if (slot->size - at < sizeof item)
+            return malformed(err);
+        memcpy(&item, slot->data + at, sizeof item);
+        size_t data = aligned(at + sizeof item + item.name_size + item.kind_size);
+        if (data > slot->size || item.size > slot->size - data)
+            return malformed(err);
+        const char *name = slot->data + at + sizeof item;
+        rngckpt_state_t state = {name, name + item.name_size, slot->data + data, item.size};
+        if (states_add(states, &state, err))
+            return err->code;
+        at = aligned(data + item.size);
+    }
+    return states_sort(states, err);
+}
+
+/* A child of the ended task may still be marking. The slot is whole if no mark was completed while it was copied. */
+static int copy_last(int fd, int64_t offset, struct region_header *header, bytes_t *slot, rngckpt_error_t *err)
+{
+    for (int tries = 0; tries < 10000; tries++) {
+        uint64_t before = 0;
+        uint64_t after = 0;
+        const off_t counter = offset + (off_t)offsetof(struct region_header, marks);
+        if (pread(fd, &before, sizeof before, counter) < 0 ||
+            pread(fd, header, sizeof *header, offset) != sizeof *header)
+            return error_errno(err, "cannot read the marks in memory");
+        if (!before)
+            return RNGCKPT_NONE;
+        uint64_t size = header->slots[before % 2].size;
+        if (memcmp(header->magic, magic, sizeof magic) != 0 || size > MARK_SLOT_SIZE)
+            return malformed(err);
+        bytes_cut(slot, 0);
+        if (!bytes_extend(slot, size))
+            return error_memory(err);
+        if (pread(fd, slot->data, size, offset + slot_offset(before)) != (ssize_t)size ||
+            pread(fd, &after, sizeof after, counter) < 0)
+            return error_errno(err, "cannot read the marks in memory");
+        if (before == after)
+            return 0;
+    }
+    return error_set(err, RNGCKPT_ERR_BUSY, "a live process is still writing marks");
+}
+
+int region_store(int fd, int64_t offset, rngckpt_error_t *err)
+{
+    struct region_header header;
+    bytes_t slot = {0};
+    states_t states = {0};
+    int code = copy_last(fd, offset, &header, &slot, err);
+    if (!code)
+        code = parse_slot(&slot, &states, err);
+    if (!code) {
+        header.file.text[sizeof header.file.text - 1] = '\0';
+        code = mark_file_write(header.file.text, header.slots[header.marks % 2].step, header.rank, header.world_size,
+                               &states, err);
+    }
+    states_free(&states);
+    bytes_free(&slot);
+    return code == RNGCKPT_NONE ? 0 : code;
+}
+
+static bool lock_region(const region_t *region, short type)
+{
+    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = region->offset, .l_len = MARK_REGION_SIZE};
+    return fcntl(region->fd, F_SETLK, &lock) == 0;
+}
+
+/* The variable outlives the descriptor when a launcher closes descriptors, so check what the number stands for. */
+static bool claim_inherited(region_t *region)
+{
+    char text[32];
+    char link[64];
+    char target[64] = "";
+    char *rest = NULL;
+    uint32_t fd = 0;
+    uint32_t index = 0;
+    struct stat status;
+    struct region_header header;
+    const char *value = env_text(MARK_VARIABLE);
+    if (!value || !text_format(text, sizeof text, "%s", value) || !text_to_u32(strtok_r(text, ":", &rest), &fd) ||
+        !text_to_u32(rest, &index))
+        return false;
+    text_format(link, sizeof link, "/proc/self/fd/%u", fd);
+    region->fd = (int)fd;
+    region->offset = index * MARK_REGION_SIZE;
+    return readlink(link, target, sizeof target - 1) > 0 && text_starts_with(target, "/memfd:" MARK_MEMORY_NAME) &&
+           fstat(region->fd, &status) == 0 && status.st_size >= region->offset + MARK_REGION_SIZE &&
+           pread(region->fd, &header, sizeof header, region->offset) == sizeof header && header.writer != getpid() &&
+           lock_region(region, F_WRLCK);
+}
+
+static void empty(const region_t *region)
+{
+    fallocate(region->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, region->offset, MARK_REGION_SIZE);
+}
+
+static int map(region_t *region, rngckpt_error_t *err)
+{
+    void *memory = mmap(NULL, MARK_REGION_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, region->fd, region->offset);
+    if (memory == MAP_FAILED)
+        return error_errno(err, "cannot map memory for marks");
+    region->header = memory;
+    memory = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return error_errno(err, "cannot map memory for marks");
+    madvise(memory, 1, MADV_WIPEONFORK);
+    region->unforked = memory;
+    *region->unforked = 1;
+    return 0;
+}
+
+int region_attach(region_t *region, const char *file, uint32_t rank, uint32_t world_size, rngckpt_error_t *err)
+{
+    int code = 0;
+    if (claim_inherited(region)) {
+        code = region_store(region->fd, region->offset, err);
+    } else {
+        *region = (region_t){.fd = memfd_create("rng-ckpt-own-marks", MFD_CLOEXEC), .own = true};
+        if (region->fd < 0 || ftruncate(region->fd, MARK_REGION_SIZE) != 0)
+            code = error_errno(err, "cannot make memory for marks");
+    }
+    if (code || map(region, err)) {
+        region_detach(region, false);
+        return err->code;
+    }
+    empty(region);
+    struct region_header *header = region->header;
+    memcpy(header->magic, magic, sizeof magic);
+    header->rank = rank;
+    header->world_size = world_size;
+    header->writer = getpid();
+    text_format(header->file.text, sizeof header->file.text, "%s", file);
+    return 0;
+}
+
+void region_detach(region_t *region, bool stored)
+{
+    if (region->unforked && *region->unforked)
+        region->header->writer = 0;
+    if (stored)
+        empty(region);
+    if (region->header)
+        munmap(region->header, MARK_REGION_SIZE);
+    if (region->unforked)
+        munmap((void *)region->unforked, 1);
+    if (region->own)
+        close(region->fd);
+    else
+        lock_region(region, F_UNLCK);
+    *region = (region_t){0};
+}

@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+
+dev_build() { build_and_install; }
