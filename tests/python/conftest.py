@@ -1,0 +1,34 @@
+"""The test process imports the frameworks and computes nothing with them, so that it can fork ranks."""
+
+import importlib
+import os
+import sys
+
+import pytest
+
+# The oldest supported Python is tested with torch and pytorch_lightning only.
+OLDEST = sys.version_info < (3, 10)
+
+for variable in [name for name in os.environ if name.startswith("RNGCKPT_")]:
+    if variable != "RNGCKPT_LIBRARY" and not variable.startswith("RNGCKPT_TEST_"):
+        del os.environ[variable]
+
+for module in ["pytorch_lightning", "torchmetrics", "torch._dynamo", "rngckpt.lightning"]:
+    importlib.import_module(module)
+if not OLDEST:
+    importlib.import_module("torchdata.stateful_dataloader")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "newest: needs a package that the oldest Python's environment lacks")
+
+
+def pytest_collection_modifyitems(config, items):
+    if OLDEST:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("newest")])
+        items[:] = [item for item in items if not item.get_closest_marker("newest")]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_directory_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

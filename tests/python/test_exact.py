@@ -1,0 +1,70 @@
+"""A Lightning job resumed from any of its checkpoints ends with the bits of the job that never stopped.
+
+RNGCKPT_TEST_SEEDS=FIRST:END sweeps other seeded combinations than the few that are run by default.
+"""
+
+import os
+
+import pytest
+
+import cases
+import ranks
+from conftest import OLDEST
+from rngckpt.lightning import RNGCheckpoint
+
+SEEDS = range(*map(int, os.environ.get("RNGCKPT_TEST_SEEDS", "100:110" if OLDEST else "0:10").split(":")))
+SIZES = (1, 2, 1, 3, 1, 1, 2, 1, 4, 1)
+
+
+def ours(_pl):
+    return [RNGCheckpoint()]
+
+
+def plain(_pl):
+    return []
+
+
+def assert_exact(case, directory, control=True):
+    def on_rank(_rank):
+        whole, outcomes = cases.check_here(case, ours, directory / "ours")
+        without, diverging = cases.check_here(case, plain, directory / "plain", _first if control else _none)
+        return whole, without, outcomes, diverging
+
+    wholes, withouts, outcomes, diverging = zip(*ranks.run(case.ranks, on_rank))
+    assert wholes == withouts, "the callback changed the uninterrupted run"
+    assert len({tuple(whole.losses) for whole in wholes}) == case.ranks, "the ranks' streams must differ"
+    outcomes = cases.merged(outcomes)
+    assert outcomes
+    assert [outcome for outcome in outcomes if not outcome.exact or outcome.warnings] == [], case
+    assert not control or not cases.merged(diverging)[0].exact, "plain Lightning is exact here, so this shows nothing"
+
+
+def _first(checkpoints):
+    """The first from after a step: a run that is seeded alike can be exact from before any."""
+    return [path for path in checkpoints if not path.stem.startswith("00-000") and "_start" not in path.stem][:1]
+
+
+def _none(_checkpoints):
+    return []
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=name, marks=[pytest.mark.newest] * case.needs_torchdata())
+        for name, case in cases.NAMED.items()
+    ],
+)
+def test_named_case(case, tmp_path):
+    assert_exact(case, tmp_path)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_seeded_combination(seed, tmp_path):
+    # Plain Lightning fails outright on some of these resumes, so the named cases are the ones with a control.
+    assert_exact(cases.drawn(seed, SIZES[seed % len(SIZES)], torchdata=not OLDEST), tmp_path, control=False)
+
+
+@pytest.mark.newest
+def test_the_package_named_lightning(tmp_path):
+    assert_exact(cases.Case(package="lightning.pytorch", validate=2, scheduler="summed", hooks=True), tmp_path)
