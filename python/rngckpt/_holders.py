@@ -36,6 +36,10 @@ _LIBRARIES = frozenset({"builtins", "numpy", "torch", "torchmetrics", "lightning
 _NEVER_ENTERED = frozenset({"logging", "threading", "multiprocessing", "concurrent", "asyncio", "rngckpt", "unittest"})
 
 
+def is_counter(name: Any) -> bool:
+    return bool(_COUNTER_NAME.fullmatch(str(name)))
+
+
 def _package(thing: Any) -> str:
     return str(getattr(thing, "__module__", "")).partition(".")[0]
 
@@ -93,7 +97,11 @@ class _Search:
         self._seen = {id(thing): thing for thing in (*avoid, *_generators.process_wide().values())}
         self._queue = collections.deque((name, roots, name, 0) for name in roots)
         while self._queue and len(self._seen) < MAX_OBJECTS:
-            self._visit(*self._queue.popleft())
+            path, holder, key, depth = self._queue.popleft()
+            try:
+                self._visit(path, holder, key, depth)
+            except Exception as error:  # an odd object must not end the job
+                self.doubts.append(f"{path} cannot be searched for generators ({describe(error)})")
         if self._queue:
             self.doubts.append(f"the search for generators gave up at {self._queue[0][0]}; use rngckpt.register")
 
@@ -142,7 +150,7 @@ class _Search:
         cls = type(thing)
         attributes = self.owners[path] = _attributes(thing)
         for name, value in list(attributes.items()):
-            if self._counters and type(value) is int and _COUNTER_NAME.fullmatch(str(name)):
+            if self._counters and type(value) is int and is_counter(name):
                 self.places[_short(f"{path}.{name}")] = (attributes, name)
             elif name == "_modules" and isinstance(value, dict):  # layers get the names that state_dict gives them
                 yield from ((f"{path}.{layer}", value, layer) for layer in value)
@@ -182,12 +190,17 @@ class Generators:
 
     def __init__(self, roots: Mapping[str, Any], avoid: Iterable[Any] = (), counters: bool = False) -> None:
         self._arguments = (dict(roots), list(avoid), counters)
+        self._unreadable: dict[str, str] = {}
         self.refresh()
 
     def refresh(self) -> None:
         """Search again, for generators that were made since."""
         search = _Search(*self._arguments)
-        self._places, self._owners, self.doubts = search.places, search.owners, search.doubts
+        self._places, self._owners, self._doubts = search.places, search.owners, search.doubts
+
+    @property
+    def doubts(self) -> list[str]:
+        return [*self._doubts, *self._unreadable.values()]
 
     def held(self) -> list[str]:
         """The names of all but the global generators."""
@@ -208,7 +221,12 @@ class Generators:
             if type(value) is int:
                 states[name] = (COUNTER, str(value).encode())
             elif _generators.kind_of(value):
-                states[name] = _generators.read(value)
+                try:
+                    states[name] = _generators.read(value)
+                except Exception as error:
+                    if name in _generators.GLOBAL_NAMES:
+                        raise
+                    self._unreadable[name] = f"{name} does not give its state ({describe(error)})"
         return states
 
     def write(self, states: States) -> list[str]:

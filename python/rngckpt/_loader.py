@@ -15,7 +15,7 @@ import torch
 
 from . import _generators, _torch_private, _tree
 from ._generators import States
-from ._holders import Generators, has_own_state, own_state
+from ._holders import Generators, has_own_state, is_counter, own_state
 from ._messages import Error
 from ._passes import Indexed, Pass, Replayed, SamplerTap, Stateful
 from ._workers import Crew, Reporter
@@ -69,6 +69,8 @@ class Tracker:
         self._crew: Crew | None = None
         self._tap: SamplerTap | None = None
         self._birth: States = {}
+        self._carries_on = False
+        self._numbers = self._dataset_numbers()
         self._dormant: dict[str, Any] | None = None  # restored persistent workers, until a pass needs them
         self._unfollowed = self._standard and _torch_private.has_live_workers(loader)
 
@@ -168,6 +170,11 @@ class Tracker:
             found.append("it takes a snapshot only every few steps; set snapshot_every_n_steps=1")
         if self._persistent and isinstance(loader.dataset, torch.utils.data.IterDataPipe):
             found.append("persistent workers keep a DataPipe's seed to themselves; set persistent_workers=False")
+        if self._carries_on:
+            found.append(
+                "a pass may carry on where the one before was left; begin anew in __iter__, or give the dataset a "
+                "state under StatefulDataLoader"
+            )
         hidden = not self._standard and getattr(loader, "num_workers", None)
         if hidden and (self._way is Stateful or getattr(loader, "persistent_workers", False)):
             found.append(f"the workers of a {type(loader).__name__} cannot be followed; use a DataLoader")
@@ -202,6 +209,7 @@ class Tracker:
                 raise moment
         finished = not moments and (walk.ended or (over and self._standard) or (over and self._way is Replayed))
         if finished:
+            self._carries_on |= self._way is Replayed and not walk.ended and self._remembers()
             crew = self._crew if self._persistent else None
             workers = crew and crew.settled(walk.sent(), walk.used - walk.skipped)
             if workers or not crew:
@@ -212,6 +220,18 @@ class Tracker:
             state["dataset"] = own_state(self.loader.dataset)[1]
         position = {"used": used, "over": over, "birth": self._birth, "redo": [moment[2] for moment in moments]}
         return state | {"pass": position | walk.state(used, cursor)}
+
+    def _dataset_numbers(self) -> dict[str, int]:
+        attributes = getattr(self.loader.dataset if self._standard else self.loader, "__dict__", {})
+        return {name: value for name, value in attributes.items() if type(value) is int and not is_counter(name)}
+
+    def _remembers(self) -> bool:
+        """Whether a source that was left in the middle shows signs of keeping its place."""
+        if not self._standard:
+            return hasattr(self.loader, "__next__") or self._dataset_numbers() != self._numbers
+        if self._workers:
+            return self._persistent and (hasattr(self.loader.dataset, "__next__") or has_own_state(self.loader.dataset))
+        return hasattr(self.loader.dataset, "__next__") or self._dataset_numbers() != self._numbers
 
     def _own_between_passes(self) -> dict[str, Any]:
         if self._own:

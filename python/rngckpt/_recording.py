@@ -45,8 +45,8 @@ def fingerprint(item: Any) -> int:
         if isinstance(leaf, (int, float, str, bytes)) or (numpy and isinstance(leaf, numpy.generic)):
             checksum = zlib.crc32(ascii(leaf).encode(), checksum)
             continue
-        is_tensor = torch and type(leaf) is torch.Tensor and leaf.layout == torch.strided and not leaf.is_nested
-        if is_tensor or (numpy and isinstance(leaf, numpy.ndarray) and not leaf.dtype.hasobject):
+        is_tensor = torch and _tree.is_dense(leaf) and leaf.device.type == "cpu"
+        if is_tensor or (numpy and type(leaf) is numpy.ndarray and not leaf.dtype.hasobject):
             flat = leaf.reshape(-1)
             sample = flat[:: len(flat) // _SAMPLED_ELEMENTS | 1]
             checksum = zlib.crc32(_tree.tensor_bytes(sample) if is_tensor else sample.tobytes(), checksum)

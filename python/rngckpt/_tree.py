@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import re
 import struct
 import sys
 from collections.abc import Mapping
@@ -17,7 +18,16 @@ from . import _library
 from ._messages import Code, Error
 
 KIND = "rngckpt.tree.1"
+_DTYPE = re.compile(r"[<>|][biufcSU][0-9]+")
 _LENGTH = struct.Struct("<Q")
+
+
+def is_dense(value: Any) -> bool:
+    """Whether it is a tensor whose bytes, type and shape say all about it."""
+    torch = sys.modules.get("torch")
+    if not torch or type(value) not in (torch.Tensor, torch.nn.Parameter) or value.layout != torch.strided:
+        return False
+    return not (value.is_nested or value.is_quantized or value.is_meta)
 
 
 def tensor_bytes(tensor: Any) -> bytes:
@@ -56,7 +66,7 @@ class _Encoder:
         if isinstance(value, Mapping):
             return {"dict": [[self.node(key), self.node(item)] for key, item in value.items()]}
         numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
-        if numpy and isinstance(value, (numpy.ndarray, numpy.generic)) and value.dtype.kind in "biufcSU":
+        if numpy and isinstance(value, (numpy.ndarray, numpy.generic)) and _DTYPE.fullmatch(value.dtype.str):
             tag = "ndarray" if isinstance(value, numpy.ndarray) else "scalar"
             return {tag: [value.dtype.str, value.shape, self.span(value.tobytes())]}
         if torch and isinstance(value, torch.Tensor) and value.is_sparse:
@@ -64,7 +74,7 @@ class _Encoder:
 
             parts = [self.node(part) for part in _torch_private.sparse_parts(value)]
             return {"sparse": [*parts, list(value.shape)]}
-        if torch and isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        if is_dense(value):
             dtype = str(value.dtype).rpartition(".")[2]
             return {"tensor": [dtype, list(value.shape), value.device.type, self.span(tensor_bytes(value))]}
         raise Error(
@@ -99,6 +109,8 @@ class _Decoder:
         if tag in ("ndarray", "scalar"):
             import numpy
 
+            if not _DTYPE.fullmatch(body[0]):
+                raise ValueError(f"it holds the unknown array type {body[0]!r}")
             array = numpy.frombuffer(self.span(*body[2]), dtype=body[0]).reshape(body[1]).copy()
             return array if tag == "ndarray" else array[()]
         if tag == "tensor":

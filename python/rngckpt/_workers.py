@@ -7,6 +7,7 @@ for a batch, and at a save picks the entries that match what it has used.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import marshal
 import struct
@@ -178,7 +179,8 @@ class Crew:
         self.preload = preload
         self.passes = 0
         size = sum(len(name) + len(data) + 64 for name, (_, data) in birth.items())
-        size += len(own_state(loader.dataset)[1]) if own else 0
+        with contextlib.suppress(Error):  # a save reports it
+            size += len(own_state(loader.dataset)[1]) if own else 0
         self.board = Board(loader.num_workers, loader.prefetch_factor + back + 2, 4 * size + 65536)
 
     def states(self, fetches: list[int]) -> list[States | None]:

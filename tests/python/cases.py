@@ -185,6 +185,8 @@ def module_class(pl, case, rank, losses):
             return _loader(case, rank, 3 * BATCH * case.ranks, data.OwnGenerators)
 
     class Busy:
+        scale = 0.0
+
         def nudge(self, amount):
             with torch.no_grad():  # by the same amount on every rank, since only rank 0's weights are saved
                 self.last.bias.mul_(0.99)

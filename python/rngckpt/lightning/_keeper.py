@@ -6,11 +6,12 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from .. import _process, _tree
+from .. import _exchange, _process, _tree
 from .._context import Context, Entry
 from .._ddp import BucketLayout
 from .._messages import Code, Error, describe, warn
-from . import _rank_data, _writer
+from . import _hooks, _rank_data, _writer
+from ._private import Hook
 from ._requeue import Requeue, Requeued
 from ._resume import LEAD, Resume, restore_generators
 from ._run import Run, Snapshot
@@ -80,6 +81,7 @@ class Keeper:
             checkpoint.update(entries)
             self._stored = entries if self.run.place else {}
             self._unrecorded = True
+            self._watch_rest_of(hook)
         except Exception as error:
             reason = describe(error)
             if self.trainer.is_global_zero:
@@ -90,6 +92,8 @@ class Keeper:
                 checkpoint.pop(MANIFEST, None)
 
     def _entries(self, snapshot: Snapshot, step: int) -> dict[str, Any]:
+        if self.trainer.world_size > 1 and _exchange.default_group() is None:
+            raise Error("the process group has ended, so the other ranks may be gone")
         context = self.context()
         if context.world_size != self.trainer.world_size:
             raise Error(f"the trainer has {self.trainer.world_size} ranks, but rng-ckpt finds {context.world_size}")
@@ -111,6 +115,27 @@ class Keeper:
         if doubts and context.rank == 0:
             self._say_once(f"a resume from this checkpoint will not be exact: {'; '.join(doubts)}")
         return {**entries, RANK_DATA: values} if values else entries
+
+    def _watch_rest_of(self, hook: Hook) -> None:
+        """A resume cannot enter the middle of a hook, so it would miss what that draws after saving."""
+        loops = self.run.loops
+        if (
+            self.run.final
+            or hook.name not in _hooks.HOOKS
+            or isinstance(hook.owner, loops.package.callbacks.Checkpoint)
+        ):
+            return
+        held = self.run.generators()
+        before = held.read()
+
+        def compare() -> None:
+            if held.read() != before:
+                self._say_once(
+                    f"{type(hook.owner).__name__}.{hook.name} draws random numbers after it saves, so a resume from "
+                    "its checkpoints will not be exact; save at the end of the hook"
+                )
+
+        loops.when_hook_returns(self.run.patches, hook, compare)
 
     def record(self, path: Any) -> None:
         """The checkpoint that `save` filled is about to be written to `path`."""
@@ -142,6 +167,12 @@ class Keeper:
         except Error as error:
             context.tolerate(Error(f"{self.trainer.ckpt_path}: {error}", error.code, error.rank))
             return
+        finders = (
+            self.run.loops.package.callbacks.LearningRateFinder,
+            self.run.loops.package.callbacks.BatchSizeFinder,
+        )
+        if any(isinstance(callback, finders) for callback in self.trainer.callbacks):
+            loop, doubts = None, [*doubts, "a finder callback reloads the model; run the Tuner before fit instead"]
         if self._on_every_rank(loop is not None):
             self._stored = {key: checkpoint[key] for key in (MANIFEST, RANK_DATA) if key in checkpoint}
             self._resume = Resume(self.run, context, entry, loop, data, doubts)

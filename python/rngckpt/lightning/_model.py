@@ -27,7 +27,7 @@ def _size(value: Any, depth: int = 0) -> int:
     """About how many bytes a value takes, or too many if it would not come back as the same types."""
     if value is None or type(value) in (bool, int, float, str, bytes):
         return 64
-    if type(value) is torch.Tensor and value.layout == torch.strided and not value.is_meta:
+    if _tree.is_dense(value):
         return 64 + int(value.numel() * value.element_size())
     if type(value).__module__ == "numpy" and hasattr(value, "dtype") and value.dtype.kind in "biufc":
         return 64 + int(value.nbytes)
@@ -116,7 +116,8 @@ class Model:
         ddp = self._trainer.strategy.model
         if not isinstance(ddp, torch.nn.parallel.DistributedDataParallel) or ddp.will_sync_module_buffers():
             return {}
-        return {f"buffer:{name}": _tree.encode(buffer) for name, buffer in self._module.named_buffers()}
+        buffers = self._module.named_buffers()
+        return {f"buffer:{name}": _tree.encode(buffer) for name, buffer in buffers if _tree.is_dense(buffer)}
 
     def set_data(self, data: dict[str, bytes]) -> list[str]:
         """Return the names that the module no longer has."""

@@ -103,6 +103,7 @@ class Loops:
         self.epoch = self.fit.epoch_loop
         self.validation = self.epoch.val_loop
         self._logs = trainer._logger_connector
+        self._awaited: tuple[str, Callable[[], None]] | None = None
         self._call = self._module("trainer.call")
 
     def _module(self, name: str) -> Any:
@@ -144,6 +145,18 @@ class Loops:
 
     def around_early_stopping(self, patches: Patches, callback: Any, wrapper: Callable[..., Any]) -> None:
         patches.wrap(callback, "_run_early_stopping_check", wrapper)
+
+    def when_hook_returns(self, patches: Patches, hook: Hook, function: Callable[[], None]) -> None:
+        """Lightning tells the profiler."""
+        if "stop" not in vars(self.trainer.profiler):
+            patches.wrap(self.trainer.profiler, "stop", self._profiled)
+        self._awaited = f".{hook.name}", function
+
+    def _profiled(self, stop: Callable[[str], None], action: str) -> None:
+        stop(action)
+        if self._awaited and action.endswith(self._awaited[0]):
+            function, self._awaited = self._awaited[1], None
+            function()
 
     def cluster_environment(self) -> Any:
         return self.trainer._accelerator_connector.cluster_environment

@@ -68,10 +68,12 @@ class Resume:
         fit = self._loops.fit
         if self._loops.combined("train") is None:
             fit.setup_data()
-        if self._loops.combined("train") is None or (self._loop["final"] and fit.skip):
+        at_the_end = self._loops.progress()
+        self._loops.set_progress(self._loop["progress"])
+        if self._loops.combined("train") is None or (self._loop["final"] and fit.skip):  # nothing is left to do
+            self._loops.set_progress(at_the_end)
             restore_generators(self._run, self._context, self._entry)
             return
-        self._loops.set_progress(self._loop["progress"])
         torch.set_grad_enabled(True)
         fit.on_run_start()
         self._loops.set_progress(self._loop["progress"])
