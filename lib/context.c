@@ -33,8 +33,7 @@ static int set_up(rngckpt_t *ctx, const rngckpt_options_t *opts, rngckpt_error_t
     ctx->owner = getpid();
     ctx->lock = ctx->mark_lock = -1;
     ctx->restored_step = -1;
-    if (settings_read(settings, opts, err) ||
-        group_open(&ctx->group, &settings->options, env_text("RNGCKPT_EXCHANGE"), &settings->warner, err))
+    if (settings_read(settings, opts, err) || group_open(&ctx->group, settings, err))
         return err->code;
     ctx->info = (rngckpt_info_t){
         .rank = ctx->group.channel.exchange.rank,

@@ -28,6 +28,7 @@ lib_libcore_la_SOURCES = \
 	lib/exchange/group.c lib/exchange/group.h \
 	lib/exchange/handshake.c lib/exchange/handshake.h \
 	lib/exchange/launcher.c lib/exchange/launcher.h \
+	lib/exchange/mailbox.c lib/exchange/mailbox.h \
 	lib/exchange/parts.c lib/exchange/parts.h \
 	lib/exchange/pmix_link.h \
 	lib/exchange/rendezvous.c lib/exchange/rendezvous.h \

@@ -9,8 +9,6 @@
 
 #include <string.h>
 
-#define SECONDS_BETWEEN_ROUNDS 0.1
-
 /* A signal handler has no argument to reach a context by. */
 static volatile sig_atomic_t signalled;
 static struct sigaction earlier[32];
@@ -64,7 +62,8 @@ static int rule(void *arg, const rngckpt_buffer_t *flags, rngckpt_buffer_t *repl
     stop_t *stop = &poll->ctx->stop;
     uint32_t world_size = poll->ctx->info.world_size;
     double now = clock_seconds();
-    double fitting = stop->interval * SECONDS_BETWEEN_ROUNDS / (now - stop->last_round + 1e-9);
+    double period = group_is_slow(&poll->ctx->group) ? 2 : 0.1;
+    double fitting = stop->interval * period / (now - stop->last_round + 1e-9);
     double most = stop->interval < UINT32_MAX / 4 ? 2.0 * stop->interval : stop->interval;
     stop->last_round = now;
     poll->ruling.interval = fitting < 1 ? 1 : (uint32_t)(fitting < most ? fitting : most);

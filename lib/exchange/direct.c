@@ -2,6 +2,7 @@
 
 #include "base/limits.h"
 #include "exchange/parts.h"
+#include "exchange/round.h"
 #include "exchange/socket.h"
 
 #include <errno.h>
@@ -67,10 +68,7 @@ void direct_close(direct_t *direct, bool hang_up)
 static int lost(const direct_t *direct, const peer_t *peer, rngckpt_error_t *err)
 {
     if (errno == ETIMEDOUT)
-        return error_set(
-            err, RNGCKPT_ERR_TIMEOUT,
-            "nothing came from rank %u within %g s; every rank must make the call, or raise RNGCKPT_TIMEOUT",
-            peer->rank, direct->timeout);
+        return round_timed_out(peer->rank, direct->timeout, err);
     return error_set(err, RNGCKPT_ERR_EXCHANGE, "rank %u has ended, or has given up on another rank; see its message",
                      peer->rank);
 }

@@ -18,7 +18,9 @@ int fence_connect(const fence_t *fence, rngckpt_error_t *err)
 static int gather(void *arg, const rngckpt_buffer_t *mine, rngckpt_buffer_t *all, rngckpt_error_t *err)
 {
     fence_t *fence = arg;
-    if (pmix_link_share(*mine, fence->timeout, err))
+    bytes_cut(&fence->buffer, 0);
+    bytes_add(&fence->buffer, mine->data, mine->size);
+    if (pmix_link_share(&fence->buffer, fence->timeout, err))
         return err->code;
     if (!all)
         return 0;
@@ -46,9 +48,7 @@ static int scatter(void *arg, const rngckpt_buffer_t *all, rngckpt_buffer_t *min
     bytes_cut(buffer, 0);
     for (uint32_t rank = 0; rank < count; rank++)
         parts_add(buffer, all[rank]);
-    if (buffer->failed)
-        return error_memory(err);
-    if (pmix_link_share(bytes_view(buffer), fence->timeout, err))
+    if (pmix_link_share(buffer, fence->timeout, err))
         return err->code;
     bytes_cut(buffer, 0);
     if (pmix_link_read(0, buffer, err))

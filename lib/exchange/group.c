@@ -5,12 +5,13 @@
 #include "exchange/launcher.h"
 #include "exchange/pmix_link.h"
 #include "exchange/rendezvous.h"
+#include "store/notes.h"
 
 #include <nettle/base16.h>
 #include <string.h>
 #include <sys/random.h>
 
-#define PMIX_BUDGET (UINT64_C(32) << 20)
+#define PMIX_BUDGET (UINT64_C(80) << 20)
 
 static int single_gather(void *arg, const rngckpt_buffer_t *mine, rngckpt_buffer_t *all, rngckpt_error_t *err)
 {
@@ -45,22 +46,25 @@ static int apply_choice(group_t *group, const char *choice, bool *alone, rngckpt
         group->pinned = group->try_pmix = true;
     else if (strcmp(choice, "direct") == 0)
         group->leave_early = group->try_pmix = true;
+    else if (strcmp(choice, "files") == 0)
+        group->no_sockets = group->leave_early = group->try_pmix = true;
     else if (strcmp(choice, "single") == 0)
         *alone = true;
     else if (strcmp(choice, "caller") == 0 || strcmp(choice, "torch") == 0 || strcmp(choice, "torch.distributed") == 0)
         group->try_pmix = false;
     else if (strcmp(choice, "auto") != 0)
-        return error_set(err, RNGCKPT_ERR_USAGE, "RNGCKPT_EXCHANGE is \"%s\"; use auto, pmix, direct, caller or single",
-                         choice);
+        return error_set(err, RNGCKPT_ERR_USAGE,
+                         "RNGCKPT_EXCHANGE is \"%s\"; use auto, pmix, direct, files, caller or single", choice);
     return 0;
 }
 
-int group_open(group_t *group, const rngckpt_options_t *opts, const char *choice, const warner_t *warner,
-               rngckpt_error_t *err)
+int group_open(group_t *group, const settings_t *settings, rngckpt_error_t *err)
 {
+    const rngckpt_options_t *opts = &settings->options;
+    const char *choice = env_text("RNGCKPT_EXCHANGE");
     launcher_t place = launcher_read();
     bool alone = opts->flags & RNGCKPT_SINGLE;
-    *group = (group_t){.warner = warner, .has_pmix = place.has_pmix, .try_pmix = opts->flags & RNGCKPT_TRY_PMIX};
+    *group = (group_t){.settings = settings, .has_pmix = place.has_pmix, .try_pmix = opts->flags & RNGCKPT_TRY_PMIX};
     group->direct.parent.fd = -1;
     if ((opts->exchange && adopt_caller(group, opts->exchange, err)) ||
         (choice && apply_choice(group, choice, &alone, err)))
@@ -131,8 +135,7 @@ static int name_run(void *arg, const rngckpt_buffer_t *requests, rngckpt_buffer_
 /* Peers learn of a failure at once when the connections end, so a broken group hangs up. */
 static int run(group_t *group, round_t *round, rngckpt_error_t *err)
 {
-    uint64_t spent = pmix_link_cost();
-    round->allowance = spent < PMIX_BUDGET ? (PMIX_BUDGET - spent) / PMIX_COST_FACTOR / group->fence.world_size : 0;
+    round->allowance = pmix_link_allowance(PMIX_BUDGET);
     int code = round_run(&group->channel, round, err);
     group->allowance = round->allowance;
     if (group->channel.broken.code)
@@ -156,22 +159,53 @@ int group_join(group_t *group, rngckpt_error_t *err)
     return 0;
 }
 
+static int open_mailbox(group_t *group, rngckpt_error_t *err)
+{
+    path_t prefix = {""};
+    group->mailbox =
+        (mailbox_t){.rank = group->fence.rank, .world_size = group->fence.world_size, .timeout = group->fence.timeout};
+    if (group->settings->dir.text[0] &&
+        note_path(&prefix, group->settings->dir.text, &group->settings->job, group->run, err))
+        prefix.text[0] = '\0';
+    return mailbox_open(&group->mailbox, &group->channel, prefix.text, err);
+}
+
 static int leave_pmix(group_t *group, rngckpt_error_t *err)
 {
+    rngckpt_error_t obstacle;
+    error_clear(&obstacle);
     if (group->caller.gather && !group->leave_early) {
         group->channel.exchange = group->caller;
-    } else if (rendezvous(&group->channel, &group->direct, err) == 0) {
-        group->channel.exchange = direct_exchange(&group->direct);
-    } else if (!group->channel.broken.code) {
-        group->pinned = true;
-        if (group->fence.rank == 0)
-            warner_say(group->warner,
-                       "staying on PMIx, where each save takes more of slurmstepd's memory, because the ranks cannot "
-                       "connect directly (%s); allow TCP between the nodes, or set RNGCKPT_ADDRESS",
-                       err->text);
-        error_clear(err);
+        return 0;
     }
-    return err->code;
+    if (!group->no_sockets && rendezvous(&group->channel, &group->direct, &obstacle) == 0) {
+        group->channel.exchange = direct_exchange(&group->direct);
+        return 0;
+    }
+    group->pinned = open_mailbox(group, err) != 0;
+    if (group->channel.broken.code)
+        return err->code;
+    if (!group->pinned)
+        group->channel.exchange = mailbox_exchange(&group->mailbox);
+    if (group->fence.rank == 0 && group->pinned)
+        warner_say(
+            &group->settings->warner,
+            "staying on PMIx, where each save takes more of slurmstepd's memory than the last: the ranks can use "
+            "neither connections (%s) nor files (%s); set RNGCKPT_DIR to a shared directory",
+            obstacle.text, err->text);
+    else if (group->fence.rank == 0 && obstacle.code)
+        warner_say(
+            &group->settings->warner,
+            "exchanging through files, which is slower, because the ranks cannot connect (%s); allow TCP between "
+            "the nodes, or set RNGCKPT_ADDRESS",
+            obstacle.text);
+    error_clear(err);
+    return 0;
+}
+
+bool group_is_slow(const group_t *group)
+{
+    return group->channel.exchange.arg == &group->mailbox || (on_pmix(group) && group->pinned);
 }
 
 int group_round(group_t *group, round_t *round, rngckpt_error_t *err)
@@ -192,6 +226,7 @@ int group_round(group_t *group, round_t *round, rngckpt_error_t *err)
 void group_close(group_t *group, bool hang_up)
 {
     direct_close(&group->direct, hang_up);
+    mailbox_close(&group->mailbox, hang_up);
     bytes_free(&group->fence.buffer);
     channel_free(&group->channel);
 }

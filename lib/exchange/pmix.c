@@ -1,8 +1,9 @@
 /* Slurm's PMIx server offers little but the collecting fence, so every share is one: put, commit, fence, get.
  *
- * One key is reused, because the server resends all keys at each fence and new ones cost quadratic memory. A value
- * starts with the number of its round, so an old value is never taken for a new one. The fence has no PMIX_TIMEOUT,
- * which puts the server's later fences out of step; we time the wait ourselves. */
+ * Each share has a key of its own, and no key is ever put again: a get can then return the old value with success, and
+ * PMIx 4 loses other keys when a value changes its size. The price is that the server resends all keys at each fence
+ * and frees nothing, so its memory grows with the square of the number of shares. The fence has no PMIX_TIMEOUT, which
+ * puts the server's later fences out of step; we time the wait ourselves. */
 #include "exchange/pmix_link.h"
 
 #include "base/deadline.h"
@@ -16,10 +17,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#define KEY "rngckpt"
-
 enum {
-    SERVER_BYTES_PER_RANK = 160 /* what a share costs even when it is empty */
+    COST_FACTOR = 3,          /* slurmstepd keeps about this many times the bytes of each fence */
+    SERVER_BYTES_PER_KEY = 48 /* what a rank's key adds to each fence even when it is empty */
 };
 
 static struct {
@@ -42,9 +42,22 @@ static struct {
     sem_t fenced;
     pmix_status_t fence_status;
     uint32_t world_size;
+    uint32_t program; /* how many programs of this task have used PMIx before this one */
     uint64_t round;
+    uint64_t live; /* the bytes of all values so far */
     uint64_t cost;
 } session;
+
+typedef struct {
+    char text[40];
+} name_t;
+
+static name_t key(uint64_t round)
+{
+    name_t name;
+    text_format(name.text, sizeof name.text, "rng.%x.%llx", session.program, (unsigned long long)round);
+    return name;
+}
 
 static void *open_library(void)
 {
@@ -111,6 +124,15 @@ static void release(pmix_value_t *value)
     free(value);
 }
 
+static bool has_own_key(const name_t *name)
+{
+    const pmix_info_t at_once = {.key = PMIX_IMMEDIATE, .value = {.type = PMIX_BOOL, .data.flag = true}};
+    pmix_value_t *value = NULL;
+    pmix_status_t status = api.get(&session.self, name->text, &at_once, 1, &value);
+    release(value);
+    return status == PMIX_SUCCESS;
+}
+
 static int start(rngckpt_error_t *err)
 {
     pmix_status_t status = api.init(&session.self, NULL, 0);
@@ -122,6 +144,9 @@ static int start(rngckpt_error_t *err)
     session.all = session.self;
     session.all.rank = PMIX_RANK_WILDCARD;
     session.collect = (pmix_info_t){.key = PMIX_COLLECT_DATA, .value = {.type = PMIX_BOOL, .data.flag = true}};
+
+    for (name_t first = key(1); has_own_key(&first); first = key(1))
+        session.program++;
 
     pmix_value_t *size = NULL;
     status = api.get(&session.all, PMIX_JOB_SIZE, NULL, 0, &size);
@@ -179,23 +204,19 @@ static int fence(double timeout, rngckpt_error_t *err)
     return status == PMIX_SUCCESS || status == PMIX_OPERATION_SUCCEEDED ? 0 : failed("reach all ranks", status, err);
 }
 
-int pmix_link_share(rngckpt_buffer_t value, double timeout, rngckpt_error_t *err)
+int pmix_link_share(const bytes_t *value, double timeout, rngckpt_error_t *err)
 {
     if (!pmix_link_connected() || session.fencing)
         return error_set(err, RNGCKPT_ERR_EXCHANGE, "PMIx is out of use after a failure, a fork or a disconnect");
-    bytes_t numbered = {0};
     session.round++;
     session.fencing = true;
-    session.cost += (uint64_t)PMIX_COST_FACTOR * SERVER_BYTES_PER_RANK * session.world_size;
-    bytes_add(&numbered, &session.round, sizeof session.round);
-    bytes_add(&numbered, value.data, value.size);
-    if (numbered.failed) {
-        bytes_free(&numbered);
+    if (value->failed)
         return error_memory(err);
-    }
-    pmix_value_t object = {.type = PMIX_BYTE_OBJECT, .data.bo = {numbered.data, numbered.size}};
-    pmix_status_t status = api.put(PMIX_GLOBAL, KEY, &object);
-    bytes_free(&numbered);
+    session.live += (uint64_t)SERVER_BYTES_PER_KEY * session.world_size;
+    session.cost += COST_FACTOR * session.live;
+    /* The NUL goes along, because PMIx does not keep an empty value. */
+    pmix_value_t object = {.type = PMIX_BYTE_OBJECT, .data.bo = {value->size ? value->data : "", value->size + 1}};
+    pmix_status_t status = api.put(PMIX_GLOBAL, key(session.round).text, &object);
     if (status == PMIX_SUCCESS)
         status = api.commit();
     if (status != PMIX_SUCCESS)
@@ -208,27 +229,27 @@ int pmix_link_share(rngckpt_buffer_t value, double timeout, rngckpt_error_t *err
 
 int pmix_link_read(uint32_t rank, bytes_t *out, rngckpt_error_t *err)
 {
-    const size_t skip = sizeof session.round;
     pmix_proc_t peer = session.self;
     pmix_value_t *value = NULL;
     peer.rank = rank;
-    pmix_status_t status = api.get(&peer, KEY, NULL, 0, &value);
-    int code = 0;
-    if (status != PMIX_SUCCESS)
-        code = failed("fetch a rank's message", status, err);
-    else if (value->type != PMIX_BYTE_OBJECT || value->data.bo.size < skip ||
-             memcmp(value->data.bo.bytes, &session.round, skip) != 0)
-        code = error_set(err, RNGCKPT_ERR_EXCHANGE, "PMIx gave an old message of rank %u", rank);
-    else {
-        bytes_add(out, value->data.bo.bytes + skip, value->data.bo.size - skip);
-        session.cost += PMIX_COST_FACTOR * value->data.bo.size;
-        code = out->failed ? error_memory(err) : 0;
+    pmix_status_t status = api.get(&peer, key(session.round).text, NULL, 0, &value);
+    if (status == PMIX_SUCCESS && (value->type != PMIX_BYTE_OBJECT || !value->data.bo.size))
+        status = PMIX_ERR_TYPE_MISMATCH;
+    if (status == PMIX_SUCCESS) {
+        bytes_add(out, value->data.bo.bytes, value->data.bo.size - 1);
+        session.live += value->data.bo.size;
+        session.cost += COST_FACTOR * value->data.bo.size;
     }
     release(value);
-    return code;
+    if (status != PMIX_SUCCESS)
+        return failed("fetch a rank's message", status, err);
+    return out->failed ? error_memory(err) : 0;
 }
 
-uint64_t pmix_link_cost(void)
+/* The round's two fences, and the four that it takes to leave PMIx, all carry it. */
+uint64_t pmix_link_allowance(uint64_t budget)
 {
-    return session.cost;
+    const uint64_t copies = 6 * (uint64_t)COST_FACTOR;
+    uint64_t committed = session.cost + copies * session.live;
+    return session.world_size && committed < budget ? (budget - committed) / copies / session.world_size : 0;
 }

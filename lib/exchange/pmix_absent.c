@@ -21,7 +21,7 @@ void rngckpt_disconnect(void)
 {
 }
 
-int pmix_link_share(rngckpt_buffer_t value, double timeout, rngckpt_error_t *err)
+int pmix_link_share(const bytes_t *value, double timeout, rngckpt_error_t *err)
 {
     (void)value, (void)timeout;
     return pmix_link_load(err);
@@ -33,7 +33,8 @@ int pmix_link_read(uint32_t rank, bytes_t *out, rngckpt_error_t *err)
     return pmix_link_load(err);
 }
 
-uint64_t pmix_link_cost(void)
+uint64_t pmix_link_allowance(uint64_t budget)
 {
+    (void)budget;
     return 0;
 }

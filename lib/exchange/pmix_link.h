@@ -11,15 +11,13 @@ int pmix_link_connect(uint32_t *rank, uint32_t *world_size, rngckpt_error_t *err
 bool pmix_link_connected(void);
 
 /* Publish `value` and wait until every rank has published one. */
-int pmix_link_share(rngckpt_buffer_t value, double timeout, rngckpt_error_t *err);
+int pmix_link_share(const bytes_t *value, double timeout, rngckpt_error_t *err);
 
 /* Append what `rank` published in the last share. */
 int pmix_link_read(uint32_t rank, bytes_t *out, rngckpt_error_t *err);
 
-/* The memory that the shares so far have cost each slurmstepd, estimated from what this process has read. */
-uint64_t pmix_link_cost(void);
-
-/* Slurm's server keeps up to this many times the bytes of each share, for good. */
-#define PMIX_COST_FACTOR 3
+/* How many bytes each rank may send in one more round before the shares cost each slurmstepd more than `budget`.
+ * Only rank 0, which reads every value, can tell. */
+uint64_t pmix_link_allowance(uint64_t budget);
 
 #endif

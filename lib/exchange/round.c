@@ -44,6 +44,13 @@ void channel_free(channel_t *channel)
     bytes_free(&channel->out);
 }
 
+int round_timed_out(uint32_t rank, double timeout, rngckpt_error_t *err)
+{
+    return error_set(err, RNGCKPT_ERR_TIMEOUT,
+                     "nothing came from rank %u within %g s; every rank must make the call, or raise RNGCKPT_TIMEOUT",
+                     rank, timeout);
+}
+
 void round_reply_all(rngckpt_buffer_t *replies, uint32_t world_size, const void *data, size_t size)
 {
     for (uint32_t rank = 0; rank < world_size; rank++)

@@ -49,6 +49,9 @@ void channel_free(channel_t *channel);
 /* `err` comes in with this rank's own failure, if it has one, and goes out with the verdict. */
 int round_run(channel_t *channel, round_t *round, rngckpt_error_t *err);
 
+/* For an exchange: the error when `rank` has been silent for `timeout` seconds. */
+int round_timed_out(uint32_t rank, double timeout, rngckpt_error_t *err);
+
 /* For a decide function: give every rank the same reply. */
 void round_reply_all(rngckpt_buffer_t *replies, uint32_t world_size, const void *data, size_t size);
 

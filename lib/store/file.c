@@ -139,12 +139,29 @@ int file_replace(const char *path, const char *keep, const rngckpt_buffer_t *pie
     return code;
 }
 
+int file_overwrite(const char *path, const rngckpt_buffer_t *pieces, size_t count, rngckpt_error_t *err)
+{
+    int fd = open(path, O_WRONLY | O_CLOEXEC | O_NONBLOCK);
+    bool written = fd >= 0 && write_pieces(fd, pieces, count);
+    return (fd >= 0 && close(fd) != 0) || !written ? error_errno(err, "cannot write %s", path) : 0;
+}
+
+int file_create(const char *path, rngckpt_error_t *err)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd < 0)
+        return errno == EEXIST ? error_set(err, RNGCKPT_ERR_BUSY, "%s exists", path)
+                               : error_errno(err, "cannot write %s", path);
+    close(fd);
+    return 0;
+}
+
 int file_append(const char *path, rngckpt_buffer_t data, rngckpt_error_t *err)
 {
     return write_and_close(open(path, O_WRONLY | O_APPEND | O_CLOEXEC | O_NONBLOCK), path, &data, 1, err);
 }
 
-int file_make_dirs(const char *path, rngckpt_error_t *err)
+static int make_dirs(const char *path, rngckpt_error_t *err)
 {
     path_t part;
     if (path_is_dir(path))
@@ -165,4 +182,13 @@ int file_make_dirs(const char *path, rngckpt_error_t *err)
         }
     }
     return 0;
+}
+
+int file_make_parent(const char *path, rngckpt_error_t *err)
+{
+    path_t dir;
+    if (path_absolute(&dir, path, err))
+        return err->code;
+    path_up(&dir);
+    return make_dirs(dir.text, err);
 }

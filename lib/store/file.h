@@ -29,7 +29,13 @@ int file_replace(const char *path, const char *keep, const rngckpt_buffer_t *pie
 /* Add to an existing file, durably. */
 int file_append(const char *path, rngckpt_buffer_t data, rngckpt_error_t *err);
 
-/* mkdir -p of an absolute path, durably. */
-int file_make_dirs(const char *path, rngckpt_error_t *err);
+/* Write over the start of an existing file, neither atomically nor durably. */
+int file_overwrite(const char *path, const rngckpt_buffer_t *pieces, size_t count, rngckpt_error_t *err);
+
+/* Make an empty file. Returns RNGCKPT_ERR_BUSY if there is one. */
+int file_create(const char *path, rngckpt_error_t *err);
+
+/* Make the directories that lead to `path`, durably. */
+int file_make_parent(const char *path, rngckpt_error_t *err);
 
 #endif

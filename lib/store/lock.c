@@ -34,18 +34,14 @@ static void write_holder(int fd, const job_t *job)
 
 int lock_take(const char *path, const job_t *job, int *fd, rngckpt_error_t *err)
 {
-    path_t dir;
     if (*fd >= 0)
         return 0;
-    if (path_absolute(&dir, path, err))
-        return err->code;
-    path_up(&dir);
-    if (file_make_dirs(dir.text, err))
+    if (file_make_parent(path, err))
         return err->code;
     for (bool replaced = false;; replaced = true) {
         int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0666);
         if (file < 0)
-            return error_errno(err, "cannot write in %s", dir.text);
+            return error_errno(err, "cannot write %s", path);
         struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
         /* Any other error means a file system without locks, which must not stop the job. */
         if (fcntl(file, F_SETLK, &lock) == 0 || (errno != EACCES && errno != EAGAIN)) {

@@ -4,12 +4,10 @@
 #include "store/file.h"
 
 #include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
-static int note_path(path_t *path, const char *dir, const job_t *job, const char *what, rngckpt_error_t *err)
+int note_path(path_t *path, const char *dir, const job_t *job, const char *what, rngckpt_error_t *err)
 {
     return path_format(path, err, "%s/.notes/%s.%u.%s", dir, job->id, job->restart, what);
 }
@@ -17,18 +15,9 @@ static int note_path(path_t *path, const char *dir, const job_t *job, const char
 int note_leave(const char *dir, const job_t *job, const char *what, rngckpt_error_t *err)
 {
     path_t path;
-    if (note_path(&path, dir, job, what, err))
+    if (note_path(&path, dir, job, what, err) || file_make_parent(path.text, err))
         return err->code;
-    path_t notes = path;
-    path_up(&notes);
-    if (file_make_dirs(notes.text, err))
-        return err->code;
-    int fd = open(path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (fd < 0)
-        return errno == EEXIST ? error_set(err, RNGCKPT_ERR_BUSY, "%s exists", path.text)
-                               : error_errno(err, "cannot write %s", path.text);
-    close(fd);
-    return 0;
+    return file_create(path.text, err);
 }
 
 bool note_exists(const char *dir, const job_t *job, const char *what)

@@ -2,13 +2,13 @@
 #ifndef RNGCKPT_STORE_NOTES_H
 #define RNGCKPT_STORE_NOTES_H
 
-#include "base/error.h"
 #include "base/job.h"
-
-#include <stdbool.h>
+#include "base/path.h"
 
 #define NOTE_USED "used"
 #define NOTE_REQUEUE "requeue"
+
+int note_path(path_t *path, const char *dir, const job_t *job, const char *what, rngckpt_error_t *err);
 
 /* Returns RNGCKPT_ERR_BUSY if the note is already there, so that one of several callers can be chosen. */
 int note_leave(const char *dir, const job_t *job, const char *what, rngckpt_error_t *err);

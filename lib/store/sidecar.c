@@ -132,9 +132,7 @@ int sidecar_write(const sidecar_t *sidecar, head_t *head, const stamp_t *foreign
                   rngckpt_error_t *err)
 {
     bool keep = true;
-    path_t dir = sidecar->current;
-    path_up(&dir);
-    if (file_make_dirs(dir.text, err) || relate(sidecar, head, foreign, &keep, err))
+    if (file_make_parent(sidecar->current.text, err) || relate(sidecar, head, foreign, &keep, err))
         return err->code;
     bytes_t first_line = {0};
     size_t count = 0;

@@ -1,0 +1,23 @@
+/* The exchange named "files", for sites where ranks cannot connect to each other: each rank has one file for its
+ * messages to rank 0 and one for the answers, and the reader polls. */
+#ifndef RNGCKPT_EXCHANGE_MAILBOX_H
+#define RNGCKPT_EXCHANGE_MAILBOX_H
+
+#include "base/path.h"
+#include "exchange/round.h"
+
+typedef struct {
+    uint32_t rank;
+    uint32_t world_size;
+    double timeout;
+    path_t prefix; /* of the files' names; "" until they exist */
+    uint64_t round;
+    bytes_t buffer;
+} mailbox_t;
+
+/* Make the files, and check over `channel` that rank 0 sees them all. Collective. */
+int mailbox_open(mailbox_t *mailbox, channel_t *channel, const char *prefix, rngckpt_error_t *err);
+rngckpt_exchange_t mailbox_exchange(mailbox_t *mailbox);
+void mailbox_close(mailbox_t *mailbox, bool remove_files);
+
+#endif
