@@ -33,6 +33,7 @@ lib_libcore_la_SOURCES = \
 	lib/exchange/pmix_link.h \
 	lib/exchange/rendezvous.c lib/exchange/rendezvous.h \
 	lib/exchange/round.c lib/exchange/round.h \
+	lib/exchange/route.c lib/exchange/route.h \
 	lib/exchange/socket.c lib/exchange/socket.h \
 	lib/generators/libc.c \
 	lib/generators/registry.c lib/generators/registry.h \

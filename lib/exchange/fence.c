@@ -15,6 +15,38 @@ int fence_connect(const fence_t *fence, rngckpt_error_t *err)
     return 0;
 }
 
+int fence_barrier(fence_t *fence, rngckpt_error_t *err)
+{
+    bytes_cut(&fence->buffer, 0);
+    return pmix_link_share(&fence->buffer, fence->timeout, err);
+}
+
+static bool shared_nothing(fence_t *fence, uint32_t rank)
+{
+    bytes_cut(&fence->buffer, 0);
+    return pmix_link_read(rank, &fence->buffer, &(rngckpt_error_t){0}) == 0 && fence->buffer.size == 0;
+}
+
+/* A rank whose later fetch from rank 0 fails knows the answer. The others learn it with their one fetch from such a
+ * rank, and no node has so many tasks that the ranks asked are all its own. */
+int fence_probe(fence_t *fence, bool *carries, rngckpt_error_t *err)
+{
+    const uint32_t asked = 1024;
+    /* The first fetch may already bring rank 0's second key, but not its third. */
+    for (int turn = 0; turn < 3; turn++) {
+        if (fence_barrier(fence, err))
+            return err->code;
+        *carries = shared_nothing(fence, 0);
+    }
+    bytes_cut(&fence->buffer, 0);
+    bytes_add_text(&fence->buffer, *carries ? "" : "no");
+    if (pmix_link_share(&fence->buffer, fence->timeout, err))
+        return err->code;
+    for (uint32_t rank = 1; *carries && rank < fence->world_size && rank < asked; rank++)
+        *carries = shared_nothing(fence, rank);
+    return 0;
+}
+
 static int gather(void *arg, const rngckpt_buffer_t *mine, rngckpt_buffer_t *all, rngckpt_error_t *err)
 {
     fence_t *fence = arg;

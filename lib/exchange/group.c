@@ -4,8 +4,7 @@
 #include "base/text.h"
 #include "exchange/launcher.h"
 #include "exchange/pmix_link.h"
-#include "exchange/rendezvous.h"
-#include "store/notes.h"
+#include "exchange/route.h"
 
 #include <nettle/base16.h>
 #include <string.h>
@@ -64,7 +63,7 @@ int group_open(group_t *group, const settings_t *settings, rngckpt_error_t *err)
     const char *choice = env_text("RNGCKPT_EXCHANGE");
     launcher_t place = launcher_read();
     bool alone = opts->flags & RNGCKPT_SINGLE;
-    *group = (group_t){.settings = settings, .has_pmix = place.has_pmix, .try_pmix = opts->flags & RNGCKPT_TRY_PMIX};
+    *group = (group_t){.settings = settings, .try_pmix = opts->flags & RNGCKPT_TRY_PMIX};
     group->direct.parent.fd = -1;
     if ((opts->exchange && adopt_caller(group, opts->exchange, err)) ||
         (choice && apply_choice(group, choice, &alone, err)))
@@ -85,39 +84,6 @@ int group_open(group_t *group, const settings_t *settings, rngckpt_error_t *err)
                               : opts->exchange      ? group->caller
                                                     : fence_exchange(&group->fence);
     return 0;
-}
-
-static bool on_pmix(const group_t *group)
-{
-    return group->channel.exchange.arg == &group->fence;
-}
-
-static int check_pmix(const group_t *group, rngckpt_error_t *err)
-{
-    launcher_t place = launcher_read();
-    if (!group->has_pmix)
-        return error_set(err, RNGCKPT_ERR_EXCHANGE,
-                         "the %u ranks have no PMIx to reach each other; launch with --rng-ckpt or --mpi=pmix, pass an "
-                         "exchange to rngckpt_open, or set RNGCKPT_EXCHANGE=single if they are independent",
-                         group->fence.world_size);
-    if (group->caller.gather && (place.rank != group->fence.rank || place.world_size != group->fence.world_size))
-        return error_set(err, RNGCKPT_ERR_EXCHANGE, "PMIx has other ranks than the program; unset RNGCKPT_EXCHANGE");
-    return pmix_link_load(err);
-}
-
-/* Over the caller's exchange. No rank connects unless all can: a stray connection can get the step killed. */
-static int negotiate_pmix(group_t *group, rngckpt_error_t *err)
-{
-    round_t round = {.purpose = PURPOSE_JOIN};
-    check_pmix(group, err);
-    if (!round_run(&group->channel, &round, err)) {
-        fence_connect(&group->fence, err);
-        if (!round_run(&group->channel, &round, err))
-            group->channel.exchange = fence_exchange(&group->fence);
-    }
-    if (!group->pinned && !group->leave_early && !group->channel.broken.code)
-        error_clear(err);
-    return err->code;
 }
 
 static int name_run(void *arg, const rngckpt_buffer_t *requests, rngckpt_buffer_t *replies, rngckpt_error_t *err)
@@ -147,9 +113,7 @@ int group_join(group_t *group, rngckpt_error_t *err)
 {
     if (group->joined)
         return 0;
-    if (on_pmix(group) && (check_pmix(group, err) || fence_connect(&group->fence, err)))
-        return err->code;
-    if (!on_pmix(group) && group->fence.world_size > 1 && group->try_pmix && negotiate_pmix(group, err))
+    if (route_start(group, err))
         return err->code;
     round_t round = {.purpose = PURPOSE_JOIN, .decide = name_run, .arg = group};
     if (run(group, &round, err))
@@ -159,53 +123,9 @@ int group_join(group_t *group, rngckpt_error_t *err)
     return 0;
 }
 
-static int open_mailbox(group_t *group, rngckpt_error_t *err)
-{
-    path_t prefix = {""};
-    group->mailbox =
-        (mailbox_t){.rank = group->fence.rank, .world_size = group->fence.world_size, .timeout = group->fence.timeout};
-    if (group->settings->dir.text[0] &&
-        note_path(&prefix, group->settings->dir.text, &group->settings->job, group->run, err))
-        prefix.text[0] = '\0';
-    return mailbox_open(&group->mailbox, &group->channel, prefix.text, err);
-}
-
-static int leave_pmix(group_t *group, rngckpt_error_t *err)
-{
-    rngckpt_error_t obstacle;
-    error_clear(&obstacle);
-    if (group->caller.gather && !group->leave_early) {
-        group->channel.exchange = group->caller;
-        return 0;
-    }
-    if (!group->no_sockets && rendezvous(&group->channel, &group->direct, &obstacle) == 0) {
-        group->channel.exchange = direct_exchange(&group->direct);
-        return 0;
-    }
-    group->pinned = open_mailbox(group, err) != 0;
-    if (group->channel.broken.code)
-        return err->code;
-    if (!group->pinned)
-        group->channel.exchange = mailbox_exchange(&group->mailbox);
-    if (group->fence.rank == 0 && group->pinned)
-        warner_say(
-            &group->settings->warner,
-            "staying on PMIx, where each save takes more of slurmstepd's memory than the last: the ranks can use "
-            "neither connections (%s) nor files (%s); set RNGCKPT_DIR to a shared directory",
-            obstacle.text, err->text);
-    else if (group->fence.rank == 0 && obstacle.code)
-        warner_say(
-            &group->settings->warner,
-            "exchanging through files, which is slower, because the ranks cannot connect (%s); allow TCP between "
-            "the nodes, or set RNGCKPT_ADDRESS",
-            obstacle.text);
-    error_clear(err);
-    return 0;
-}
-
 bool group_is_slow(const group_t *group)
 {
-    return group->channel.exchange.arg == &group->mailbox || (on_pmix(group) && group->pinned);
+    return group->channel.exchange.arg == &group->mailbox || (route_on_pmix(group) && group->pinned);
 }
 
 int group_round(group_t *group, round_t *round, rngckpt_error_t *err)
@@ -216,11 +136,11 @@ int group_round(group_t *group, round_t *round, rngckpt_error_t *err)
         return err->code;
     *err = own;
     size_t weight = round->request.size > round->weight ? round->request.size : round->weight;
-    round->hold = on_pmix(group) && !group->pinned && (group->leave_early || weight >= group->allowance);
+    round->hold = route_on_pmix(group) && !group->pinned && (group->leave_early || weight >= group->allowance);
     if (run(group, round, err) || !round->held)
         return err->code;
     round->hold = false;
-    return leave_pmix(group, err) ? err->code : run(group, round, err);
+    return route_leave_pmix(group, err) ? err->code : run(group, round, err);
 }
 
 void group_close(group_t *group, bool hang_up)

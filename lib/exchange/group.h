@@ -1,8 +1,4 @@
-/* The ranks of one context, and the choice of exchange between them.
- *
- * Under Slurm a group starts on PMIx. slurmstepd never frees what passes through it, so when a round would take the
- * total past a budget the group moves for good: to the caller's exchange if there is one, else to direct connections,
- * else to files in the job's directory. If none of these works, it stays. */
+/* The ranks of one context, and their rounds over the exchange that route.h chooses. */
 #ifndef RNGCKPT_EXCHANGE_GROUP_H
 #define RNGCKPT_EXCHANGE_GROUP_H
 
@@ -20,11 +16,11 @@ typedef struct {
     fence_t fence;
     direct_t direct;
     mailbox_t mailbox;
-    bool has_pmix;    /* the launcher offers it */
     bool try_pmix;    /* before the caller's exchange */
     bool pinned;      /* to PMIx, whatever it costs */
     bool leave_early; /* at the first round */
     bool no_sockets;
+    bool routed;
     bool joined;
     uint64_t allowance; /* the largest request that PMIx may still carry */
     char run[33];       /* once joined, a random name that all ranks share */

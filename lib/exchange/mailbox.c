@@ -4,6 +4,7 @@
 
 #include "base/deadline.h"
 #include "exchange/parts.h"
+#include "exchange/round.h"
 #include "manifest/digest.h"
 #include "store/file.h"
 
@@ -46,7 +47,10 @@ static int look(mailbox_t *mailbox, const char *path, rngckpt_error_t *err)
     size_t before = mailbox->buffer.size;
     int code = file_open(&file, path, err);
     if (code)
-        return code == RNGCKPT_NONE ? error_set(err, RNGCKPT_ERR_EXCHANGE, "a rank has ended: %s is gone", path) : code;
+        return code == RNGCKPT_NONE
+                   ? error_set(err, RNGCKPT_ERR_EXCHANGE,
+                               "%s is missing: its rank has ended, or does not share the directory", path)
+                   : code;
     code = RNGCKPT_NONE;
     if (!file_read_at(&file, 0, &envelope, sizeof envelope, err) && envelope.round == mailbox->round &&
         envelope.size < file.size) {
@@ -119,22 +123,9 @@ rngckpt_exchange_t mailbox_exchange(mailbox_t *mailbox)
                                 mailbox->world_size,        gather,  scatter};
 }
 
-static int find_all(void *arg, const rngckpt_buffer_t *requests, rngckpt_buffer_t *replies, rngckpt_error_t *err)
-{
-    (void)requests, (void)replies;
-    const mailbox_t *mailbox = arg;
-    path_t path;
-    for (uint32_t rank = 1; rank < mailbox->world_size; rank++)
-        if (name(mailbox, rank, DOWN, &path, err) || access(path.text, W_OK) != 0)
-            return error_set(err, RNGCKPT_ERR_IO, "rank 0 does not share the job's directory with rank %u", rank);
-    return 0;
-}
-
-static int make_files(mailbox_t *mailbox, const char *prefix, rngckpt_error_t *err)
+int mailbox_create(mailbox_t *mailbox, const char *prefix, rngckpt_error_t *err)
 {
     path_t path;
-    if (!*prefix)
-        return error_set(err, RNGCKPT_ERR_USAGE, "the job has no directory");
     if (path_format(&mailbox->prefix, err, "%s", prefix) || file_make_parent(prefix, err))
         return err->code;
     for (int direction = UP; mailbox->rank && direction <= DOWN; direction++)
@@ -143,12 +134,13 @@ static int make_files(mailbox_t *mailbox, const char *prefix, rngckpt_error_t *e
     return 0;
 }
 
-int mailbox_open(mailbox_t *mailbox, channel_t *channel, const char *prefix, rngckpt_error_t *err)
+int mailbox_check(const mailbox_t *mailbox, rngckpt_error_t *err)
 {
-    make_files(mailbox, prefix, err);
-    if (round_run(channel, &(round_t){.purpose = PURPOSE_CONNECT, .decide = find_all, .arg = mailbox}, err))
-        mailbox_close(mailbox, true);
-    return err->code;
+    path_t path;
+    for (uint32_t rank = 1; rank < mailbox->world_size; rank++)
+        if (name(mailbox, rank, DOWN, &path, err) || access(path.text, W_OK) != 0)
+            return error_set(err, RNGCKPT_ERR_IO, "rank 0 does not share the job's directory with rank %u", rank);
+    return 0;
 }
 
 void mailbox_close(mailbox_t *mailbox, bool remove_files)

@@ -3,8 +3,8 @@
 #ifndef RNGCKPT_EXCHANGE_MAILBOX_H
 #define RNGCKPT_EXCHANGE_MAILBOX_H
 
+#include "base/bytes.h"
 #include "base/path.h"
-#include "exchange/round.h"
 
 typedef struct {
     uint32_t rank;
@@ -15,8 +15,12 @@ typedef struct {
     bytes_t buffer;
 } mailbox_t;
 
-/* Make the files, and check over `channel` that rank 0 sees them all. Collective. */
-int mailbox_open(mailbox_t *mailbox, channel_t *channel, const char *prefix, rngckpt_error_t *err);
+/* Make this rank's files. A barrier must follow before the exchange is used. */
+int mailbox_create(mailbox_t *mailbox, const char *prefix, rngckpt_error_t *err);
+
+/* On rank 0, after that barrier: check that every rank's files can be seen from here. */
+int mailbox_check(const mailbox_t *mailbox, rngckpt_error_t *err);
+
 rngckpt_exchange_t mailbox_exchange(mailbox_t *mailbox);
 void mailbox_close(mailbox_t *mailbox, bool remove_files);
 

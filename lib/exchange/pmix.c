@@ -246,6 +246,11 @@ int pmix_link_read(uint32_t rank, bytes_t *out, rngckpt_error_t *err)
     return out->failed ? error_memory(err) : 0;
 }
 
+void pmix_link_token(char *token, size_t size)
+{
+    text_format(token, size, "%.64s.%s", session.self.nspace, key(session.round).text);
+}
+
 /* The round's two fences, and the four that it takes to leave PMIx, all carry it. */
 uint64_t pmix_link_allowance(uint64_t budget)
 {

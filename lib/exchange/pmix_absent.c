@@ -33,6 +33,12 @@ int pmix_link_read(uint32_t rank, bytes_t *out, rngckpt_error_t *err)
     return pmix_link_load(err);
 }
 
+void pmix_link_token(char *token, size_t size)
+{
+    if (size)
+        token[0] = '\0';
+}
+
 uint64_t pmix_link_allowance(uint64_t budget)
 {
     (void)budget;

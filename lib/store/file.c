@@ -148,7 +148,7 @@ int file_overwrite(const char *path, const rngckpt_buffer_t *pieces, size_t coun
 
 int file_create(const char *path, rngckpt_error_t *err)
 {
-    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return errno == EEXIST ? error_set(err, RNGCKPT_ERR_BUSY, "%s exists", path)
                                : error_errno(err, "cannot write %s", path);

@@ -32,7 +32,7 @@ int file_append(const char *path, rngckpt_buffer_t data, rngckpt_error_t *err);
 /* Write over the start of an existing file, neither atomically nor durably. */
 int file_overwrite(const char *path, const rngckpt_buffer_t *pieces, size_t count, rngckpt_error_t *err);
 
-/* Make an empty file. Returns RNGCKPT_ERR_BUSY if there is one. */
+/* Make an empty file that only its owner can read. Returns RNGCKPT_ERR_BUSY if there is one. */
 int file_create(const char *path, rngckpt_error_t *err);
 
 /* Make the directories that lead to `path`, durably. */

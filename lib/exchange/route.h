@@ -1,0 +1,15 @@
+/* The choice of exchange.
+ *
+ * Under Slurm a group starts on PMIx. slurmstepd never frees what passes through it, so when a round would take the
+ * total past a budget the group moves for good: to the caller's exchange if there is one, else to direct connections,
+ * else to files in the job's directory. If none of these works, it stays. Both calls are collective. */
+#ifndef RNGCKPT_EXCHANGE_ROUTE_H
+#define RNGCKPT_EXCHANGE_ROUTE_H
+
+#include "exchange/group.h"
+
+int route_start(group_t *group, rngckpt_error_t *err);
+int route_leave_pmix(group_t *group, rngckpt_error_t *err);
+bool route_on_pmix(const group_t *group);
+
+#endif
