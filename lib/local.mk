@@ -35,6 +35,7 @@ lib_libcore_la_SOURCES = \
 	lib/exchange/round.c lib/exchange/round.h \
 	lib/exchange/route.c lib/exchange/route.h \
 	lib/exchange/socket.c lib/exchange/socket.h \
+	lib/exchange/turn.c lib/exchange/turn.h \
 	lib/generators/libc.c \
 	lib/generators/registry.c lib/generators/registry.h \
 	lib/generators/states.c lib/generators/states.h \

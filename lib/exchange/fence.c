@@ -15,35 +15,43 @@ int fence_connect(const fence_t *fence, rngckpt_error_t *err)
     return 0;
 }
 
-int fence_barrier(fence_t *fence, rngckpt_error_t *err)
+static int tell(fence_t *fence, bool fine, rngckpt_error_t *err)
 {
     bytes_cut(&fence->buffer, 0);
+    bytes_add_text(&fence->buffer, fine ? "" : "no");
     return pmix_link_share(&fence->buffer, fence->timeout, err);
 }
 
-static bool shared_nothing(fence_t *fence, uint32_t rank)
+/* Whether ranks `first` to `end` - 1 have all told that they are fine. */
+static bool hear(fence_t *fence, uint32_t first, uint32_t end)
 {
-    bytes_cut(&fence->buffer, 0);
-    return pmix_link_read(rank, &fence->buffer, &(rngckpt_error_t){0}) == 0 && fence->buffer.size == 0;
+    for (uint32_t rank = first; rank < end && rank < fence->world_size; rank++) {
+        bytes_cut(&fence->buffer, 0);
+        if (pmix_link_read(rank, &fence->buffer, &(rngckpt_error_t){0}) || fence->buffer.size)
+            return false;
+    }
+    return true;
 }
 
-/* A rank whose later fetch from rank 0 fails knows the answer. The others learn it with their one fetch from such a
- * rank, and no node has so many tasks that the ranks asked are all its own. */
+/* Where fences are broken, a node's first fetch from a rank brings all that it has put so far, and later ones fail.
+ * So every rank spends that fetch on rank 0, rank 0 makes sure of it, and only then puts the key that decides. Ranks
+ * on rank 0's node learn the outcome from the others: no node has so many tasks that the ranks asked are all its own.
+ */
 int fence_probe(fence_t *fence, bool *carries, rngckpt_error_t *err)
 {
     const uint32_t asked = 1024;
-    /* The first fetch may already bring rank 0's second key, but not its third. */
-    for (int turn = 0; turn < 3; turn++) {
-        if (fence_barrier(fence, err))
-            return err->code;
-        *carries = shared_nothing(fence, 0);
-    }
-    bytes_cut(&fence->buffer, 0);
-    bytes_add_text(&fence->buffer, *carries ? "" : "no");
-    if (pmix_link_share(&fence->buffer, fence->timeout, err))
+    if (tell(fence, true, err))
         return err->code;
-    for (uint32_t rank = 1; *carries && rank < fence->world_size && rank < asked; rank++)
-        *carries = shared_nothing(fence, rank);
+    bool fine = hear(fence, 0, 1);
+    if (tell(fence, fine, err))
+        return err->code;
+    fine = fine && (fence->rank || hear(fence, 1, fence->world_size));
+    if (tell(fence, fine, err))
+        return err->code;
+    fine = fine && hear(fence, 0, 1);
+    if (tell(fence, fine, err))
+        return err->code;
+    *carries = fine && hear(fence, 1, asked);
     return 0;
 }
 

@@ -15,11 +15,10 @@ typedef struct {
 /* Connect, and check that PMIx has the ranks that `fence` names. */
 int fence_connect(const fence_t *fence, rngckpt_error_t *err);
 
-/* Find out whether fences carry data to every node. Slurm's tree fence (PMIxFence=tree, PMIxDirectConn=false) does not:
- * it is only a barrier, and a node can fetch from each rank once. Collective, with one answer for all. */
+/* Find out whether fences carry data between nodes. In Slurm 22.05 the tree fence (PMIxFence=tree or
+ * PMIxDirectConn=false) does not, and is no barrier either. Collective, with one answer for all. */
 int fence_probe(fence_t *fence, bool *carries, rngckpt_error_t *err);
 
-int fence_barrier(fence_t *fence, rngckpt_error_t *err);
 rngckpt_exchange_t fence_exchange(fence_t *fence);
 
 #endif

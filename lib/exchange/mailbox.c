@@ -46,11 +46,10 @@ static int look(mailbox_t *mailbox, const char *path, rngckpt_error_t *err)
     envelope_t envelope;
     size_t before = mailbox->buffer.size;
     int code = file_open(&file, path, err);
+    if (code == RNGCKPT_NONE && mailbox->round > 1)
+        return error_set(err, RNGCKPT_ERR_EXCHANGE, "a rank has ended: %s is gone", path);
     if (code)
-        return code == RNGCKPT_NONE
-                   ? error_set(err, RNGCKPT_ERR_EXCHANGE,
-                               "%s is missing: its rank has ended, or does not share the directory", path)
-                   : code;
+        return code;
     code = RNGCKPT_NONE;
     if (!file_read_at(&file, 0, &envelope, sizeof envelope, err) && envelope.round == mailbox->round &&
         envelope.size < file.size) {

@@ -15,10 +15,10 @@ typedef struct {
     bytes_t buffer;
 } mailbox_t;
 
-/* Make this rank's files. A barrier must follow before the exchange is used. */
+/* Make this rank's files. */
 int mailbox_create(mailbox_t *mailbox, const char *prefix, rngckpt_error_t *err);
 
-/* On rank 0, after that barrier: check that every rank's files can be seen from here. */
+/* On rank 0, after a barrier: check that every rank's files can be seen from here. */
 int mailbox_check(const mailbox_t *mailbox, rngckpt_error_t *err);
 
 rngckpt_exchange_t mailbox_exchange(mailbox_t *mailbox);

@@ -8,6 +8,7 @@
 
 #include "base/deadline.h"
 #include "base/text.h"
+#include "exchange/turn.h"
 
 #include <dlfcn.h>
 #include <pmix.h>
@@ -42,7 +43,8 @@ static struct {
     sem_t fenced;
     pmix_status_t fence_status;
     uint32_t world_size;
-    uint32_t program; /* how many programs of this task have used PMIx before this one */
+    uint32_t local_size;
+    uint32_t turn;
     uint64_t round;
     uint64_t live; /* the bytes of all values so far */
     uint64_t cost;
@@ -55,7 +57,7 @@ typedef struct {
 static name_t key(uint64_t round)
 {
     name_t name;
-    text_format(name.text, sizeof name.text, "rng.%x.%llx", session.program, (unsigned long long)round);
+    text_format(name.text, sizeof name.text, "rng.%x.%llx", session.turn, (unsigned long long)round);
     return name;
 }
 
@@ -124,13 +126,14 @@ static void release(pmix_value_t *value)
     free(value);
 }
 
-static bool has_own_key(const name_t *name)
+static pmix_status_t get_count(const char *attribute, uint32_t *count)
 {
-    const pmix_info_t at_once = {.key = PMIX_IMMEDIATE, .value = {.type = PMIX_BOOL, .data.flag = true}};
     pmix_value_t *value = NULL;
-    pmix_status_t status = api.get(&session.self, name->text, &at_once, 1, &value);
+    pmix_status_t status = api.get(&session.all, attribute, NULL, 0, &value);
+    if (status == PMIX_SUCCESS)
+        *count = value->data.uint32;
     release(value);
-    return status == PMIX_SUCCESS;
+    return status;
 }
 
 static int start(rngckpt_error_t *err)
@@ -145,14 +148,9 @@ static int start(rngckpt_error_t *err)
     session.all.rank = PMIX_RANK_WILDCARD;
     session.collect = (pmix_info_t){.key = PMIX_COLLECT_DATA, .value = {.type = PMIX_BOOL, .data.flag = true}};
 
-    for (name_t first = key(1); has_own_key(&first); first = key(1))
-        session.program++;
-
-    pmix_value_t *size = NULL;
-    status = api.get(&session.all, PMIX_JOB_SIZE, NULL, 0, &size);
-    if (status == PMIX_SUCCESS)
-        session.world_size = size->data.uint32;
-    release(size);
+    session.turn = turn_take(session.self.nspace, session.self.rank);
+    get_count(PMIX_LOCAL_SIZE, &session.local_size);
+    status = get_count(PMIX_JOB_SIZE, &session.world_size);
     return status == PMIX_SUCCESS ? 0 : failed("tell the number of ranks", status, err);
 }
 
@@ -208,7 +206,8 @@ int pmix_link_share(const bytes_t *value, double timeout, rngckpt_error_t *err)
 {
     if (!pmix_link_connected() || session.fencing)
         return error_set(err, RNGCKPT_ERR_EXCHANGE, "PMIx is out of use after a failure, a fork or a disconnect");
-    session.round++;
+    if (session.round++ == 0)
+        turn_await(session.self.nspace, session.turn, session.local_size, timeout);
     session.fencing = true;
     if (value->failed)
         return error_memory(err);

@@ -86,14 +86,11 @@ static void explain_files(const group_t *group, const rngckpt_error_t *obstacle)
             obstacle->text);
 }
 
-/* PMIx is only a barrier here, so the files come first. */
+/* PMIx is of no use here, so the files come first. */
 static int start_without_data(group_t *group, rngckpt_error_t *err)
 {
     rngckpt_error_t other;
-    create_mailbox(group, err);
-    if (fence_barrier(&group->fence, &other))
-        *err = other;
-    if (err->code)
+    if (create_mailbox(group, err))
         return error_prefix(err, "this site's PMIx fences carry no data, and the ranks cannot use files instead: ");
     group->channel.exchange = mailbox_exchange(&group->mailbox);
     if (!go_direct(group, &other) && !group->channel.broken.code)
