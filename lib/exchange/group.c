@@ -128,6 +128,16 @@ bool group_is_slow(const group_t *group)
     return group->channel.exchange.arg == &group->mailbox || (route_on_pmix(group) && group->pinned);
 }
 
+/* Queries about a stop are too frequent for PMIx. With the caller's exchange to carry them, saves can stay. */
+static int run_aside(group_t *group, round_t *round, rngckpt_error_t *err)
+{
+    rngckpt_exchange_t usual = group->channel.exchange;
+    group->channel.exchange = group->caller;
+    int code = run(group, round, err);
+    group->channel.exchange = usual;
+    return code;
+}
+
 int group_round(group_t *group, round_t *round, rngckpt_error_t *err)
 {
     rngckpt_error_t own = *err;
@@ -135,6 +145,8 @@ int group_round(group_t *group, round_t *round, rngckpt_error_t *err)
     if (group_join(group, err))
         return err->code;
     *err = own;
+    if (round->purpose == PURPOSE_STOP && group->caller.gather && route_on_pmix(group) && !group->pinned)
+        return run_aside(group, round, err);
     size_t weight = round->request.size > round->weight ? round->request.size : round->weight;
     round->hold = route_on_pmix(group) && !group->pinned && (group->leave_early || weight >= group->allowance);
     if (run(group, round, err) || !round->held)
