@@ -1,0 +1,91 @@
+# shellcheck shell=bash disable=SC2154
+# The main job: stopped by Slurm and started again, with the flag and without, against a run that never stopped.
+
+patience=600
+# shellcheck source=scripts/lib/jobs.sh
+source "$root/scripts/lib/jobs.sh"
+
+# demo_run NAME HOW FIRST_SAVE JOB...: run the job (options, then script) in the folder NAME. HOW is "through", or
+# "requeue" or "cancel" once the file FIRST_SAVE exists.
+demo_run() (
+    local id
+    mkdir -p "$1" && cd "$1" || exit
+    id=$(submit "${@:4}")
+    if [[ $2 != through ]]; then
+        wait_until demo_has_saved "$id" "$3"
+        if [[ $2 == cancel ]]; then scancel "$id"; else scontrol requeue "$id"; fi
+    fi
+    if [[ $2 == cancel ]]; then
+        wait_until job_has_ended "$id"
+    elif ! finish "$id"; then
+        cat job.out >&2
+        die "the job in $1 failed"
+    fi
+)
+
+demo_has_saved() { [[ -e $2 ]] || job_has_ended "$1"; }
+
+# demo_row PROGRAM RUN FOLDER MANIFEST EXPECTED: add a line to the table, and note whether it is as EXPECTED.
+demo_row() {
+    local digest exchange=- resumed outcome=differs
+    [[ $(results "$3/job.out") ]] || die "the job in $3 printed no result"
+    digest=$(results "$3/job.out" | sha256sum | cut -c1-16)
+    resumed=$(sed -n 's/^resumed at step //p' "$3/job.out" | tail -n 1)
+    [[ -z $4 ]] || exchange=$(rng-ckpt show "$3/$4" | sed -n 's/^exchange *//p')
+    [[ $5 != reference ]] || reference=$digest
+    [[ $digest != "$reference" ]] || outcome=identical
+    [[ $5 != reference ]] || outcome=reference
+    [[ $outcome == "$5" && (-z $4 || $exchange == pmix) && ($5 == reference || $resumed) ]] || surprises+=("$1, $2")
+    table+=$(printf '%-12s %-40s %-8s %-9s %-17s %s' "$1" "$2" "${resumed:--}" "$exchange" "$digest" "$outcome")$'\n'
+}
+
+demo_lightning() {
+    local job=(--nodes=2 --ntasks-per-node=2 "MASTER_ADDR=127.0.0.1 srun \"\$DEMO_PYTHON\" ../train.py")
+    local saved=checkpoints/last.ckpt
+    cp "$root/examples/lightning/train.py" .
+    say "Lightning on 2 nodes x 2 tasks: uninterrupted, without the flag"
+    demo_run lightning-plain through - "${job[@]}"
+    say "Lightning: with --rng-ckpt, requeued"
+    demo_run lightning-flag requeue "$saved" --rng-ckpt "${job[@]}"
+    say "Lightning: without the flag, requeued"
+    demo_run lightning-control requeue "$saved" "${job[@]}"
+    demo_row Lightning "2x2, uninterrupted" lightning-plain "" reference
+    demo_row Lightning "2x2, requeued, --rng-ckpt" lightning-flag "$saved" identical
+    demo_row Lightning "2x2, requeued, no flag" lightning-control "" differs
+}
+
+demo_monte_carlo() {
+    local script="srun ../monte_carlo 100 50" wide=(--nodes=4 --ntasks-per-node=2) saved=state/default.rng.json flags
+    read -ra flags < <(pkg-config --cflags --libs rngckpt)
+    cc -O2 -o monte_carlo "$root/examples/c/monte_carlo.c" "${flags[@]}"
+    say "Monte Carlo in C on 4 nodes x 2 tasks: the same three ways"
+    demo_run carlo-plain through - "${wide[@]}" "$script"
+    demo_run carlo-flag requeue "$saved" --rng-ckpt=state "${wide[@]}" "$script"
+    demo_run carlo-control requeue tally.0 "${wide[@]}" "$script"
+    say "Monte Carlo: cancelled, then a new job with the same DIR on 2 nodes x 4 tasks"
+    demo_run carlo-moved cancel "$saved" --rng-ckpt=state "${wide[@]}" "$script"
+    demo_run carlo-moved through - --rng-ckpt=state --nodes=2 --ntasks-per-node=4 "$script"
+    demo_row "Monte Carlo" "4x2, uninterrupted" carlo-plain "" reference
+    demo_row "Monte Carlo" "4x2, requeued, --rng-ckpt" carlo-flag "$saved" identical
+    demo_row "Monte Carlo" "4x2, cancelled, new job 2x4, --rng-ckpt" carlo-moved "$saved" identical
+    demo_row "Monte Carlo" "4x2, requeued, no flag" carlo-control "" differs
+}
+
+demo() {
+    local table="" reference="" surprises=()
+    DEMO_PYTHON=$(test_python)
+    export DEMO_PYTHON
+    unset PYTHONPATH # the plugin alone must bring the callback
+    rm -rf "$build/demo"
+    mkdir -p "$build/demo" && cd "$build/demo" || exit
+    demo_lightning
+    demo_monte_carlo
+    printf '\n%-12s %-40s %-8s %-9s %-17s %s\n%s\n' PROGRAM RUN RESUMED EXCHANGE DIGEST RESULT "$table"
+    say "The jobs' files are in $build/demo"
+    ((${#surprises[@]} == 0)) || die "not as expected: ${surprises[*]}"
+}
+
+dev_demo() {
+    need_python
+    with_cluster demo
+}

@@ -1,0 +1,74 @@
+# shellcheck shell=bash disable=SC2154
+# Shared by the bats tests, which run under `./dev cluster exec`.
+
+bats_require_minimum_version 1.5.0
+source_root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+# shellcheck source=scripts/lib/jobs.sh
+source "$source_root/scripts/lib/jobs.sh"
+
+# Programs and test folders lie in the cluster's folder, where a user other than root can reach them.
+programs=${RNGCKPT_CLUSTER:?run this under ./dev cluster exec}/programs
+PATH=$programs:$PATH
+
+# build NAME SOURCE [COMPILER [FLAG...]]: compile a program of the tree against the installed library, once.
+build() {
+    [[ ! $programs/$1 -nt $source_root/$2 ]] || return 0
+    mkdir -p "$programs"
+    (cd "$programs" && "${3:-cc}" -O1 -Wall -Wextra -Werror -o "$1" "$source_root/$2" "${@:4}" \
+        -I"$RNGCKPT_CLUSTER/prefix/include" -L"$RNGCKPT_CLUSTER/prefix/lib" -Wl,-rpath,"$RNGCKPT_CLUSTER/prefix/lib" \
+        -lrngckpt)
+}
+
+# Each test gets an empty working directory, and leaves no job behind.
+setup() {
+    build driver tests/programs/driver.c
+    cd "$(mktemp -d "$RNGCKPT_CLUSTER/test.XXXXXX")" || return
+    chmod 777 .
+}
+
+teardown() {
+    [[ ! -e job.out || ${BATS_TEST_COMPLETED:-} ]] || tail -n 40 job.out
+    squeue -h -o %i | xargs -r scancel
+    wait_until queue_is_empty
+}
+
+queue_is_empty() { [[ -z $(squeue -h) ]]; }
+
+# count PATTERN [FILE]: how many lines of FILE, or else of the last `run`'s output, match.
+count() { if (($# > 1)); then grep -c -e "$1" "$2" || true; else grep -c -e "$1" <<<"$output" || true; fi; }
+
+# has_lines COUNT PATTERN FILE
+has_lines() { [[ -e $3 ]] && (($(count "$2" "$3") >= $1)); }
+
+# expect ACTUAL EXPECTED
+expect() {
+    [[ $1 == "$2" ]] && return
+    printf 'expected:\n%s\nbut got:\n%s\nThe last output was:\n%s\n' "$2" "$1" "${output:-}" >&2
+    return 1
+}
+
+# says TEXT: the last `run`'s output has it.
+says() {
+    [[ $output == *"$1"* ]] && return
+    printf 'no "%s" in:\n%s\n' "$1" "$output" >&2
+    return 1
+}
+
+# uninterrupted RANKS STEPS: the driver's results when nothing is saved or restored. No two are alike.
+uninterrupted() { srun -n "$1" driver "draw,$2" print | results; }
+
+# as_user CMD...: as someone other than root.
+as_user() {
+    if ((EUID == 0)); then setpriv --reuid=nobody --regid=nogroup --clear-groups env HOME=/ "$@"; else "$@"; fi
+}
+
+# The pids of a job's processes of one name, on one node or on all.
+job_pids() {
+    local pid
+    for pid in $(pgrep -x "$2"); do
+        if grep -qszxF "SLURM_JOB_ID=$1" "/proc/$pid/environ" && grep -qszxF "SLURM_CONF=$SLURM_CONF" "/proc/$pid/environ" &&
+            grep -qszx "SLURMD_NODENAME=${3:-.*}" "/proc/$pid/environ"; then
+            echo "$pid"
+        fi
+    done
+}
