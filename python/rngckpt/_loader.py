@@ -27,7 +27,7 @@ class Batches:
     """The iterator of one pass."""
 
     def __init__(self, tracker: Tracker, walk: Pass, iterator: Iterator[Any]) -> None:
-        self._tracker, self._pass, self._iterator = tracker, walk, iterator
+        self._pass, self._iterator = walk, iterator
         self._history = tracker.history
 
     def __iter__(self) -> Batches:
@@ -37,10 +37,15 @@ class Batches:
         walk = self._pass
         if walk.ended:
             raise StopIteration
+        now = None
         if self._history.maxlen:
-            self._history.append(self._tracker.moment(walk))
+            now = walk.generators.read() if walk.draws_here() else {}
+            try:
+                self._history.append((walk.used, walk.cursor(), now))
+            except Error as error:  # training goes on, and a save reports it
+                self._history.append(error)
         try:
-            batch = walk.take(self._iterator)
+            batch = walk.take(self._iterator, now)
         except StopIteration:
             walk.ended = True
             raise
@@ -144,12 +149,6 @@ class Tracker:
     def _make_as_born(self, again: bool = False) -> Iterator[Any]:
         self.generators.write(self._birth)
         return self._make(again)
-
-    def moment(self, walk: Pass) -> Any:
-        try:
-            return walk.used, walk.cursor(), self.generators.read()
-        except Error as error:  # training goes on, and a save reports it
-            return error
 
     def close(self) -> None:
         """End the workers that report to this tracker."""

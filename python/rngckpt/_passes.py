@@ -39,12 +39,16 @@ class Pass:
     def start(self, make: Make) -> Iterator[Any]:
         return make()
 
-    def take(self, iterator: Iterator[Any]) -> Any:
+    def take(self, iterator: Iterator[Any], now: States | None) -> Any:
         return next(iterator)
 
     def sent(self) -> int:
         """How many fetches the workers have been asked for, unless one has run out."""
         return self.used - self.skipped + self.ahead
+
+    def draws_here(self) -> bool:
+        """Whether taking a batch can draw from this process's generators."""
+        return True
 
     def cursor(self) -> Any:
         """The present position, cheaply, for a later `state`."""
@@ -180,8 +184,11 @@ class Replayed(Pass):
     def start(self, make: Make) -> Iterator[Any]:
         return self._recording.start(make)
 
-    def take(self, iterator: Iterator[Any]) -> Any:
-        return self._recording.take(iterator)
+    def take(self, iterator: Iterator[Any], now: States | None) -> Any:
+        return self._recording.take(iterator, now)
+
+    def draws_here(self) -> bool:
+        return not self.workers
 
     def state(self, used: int, cursor: Any) -> dict[str, Any]:
         workers = self.crew.states([0] * self.workers) if self.crew else None
@@ -208,9 +215,9 @@ class Stateful(Replayed):
             self._keeps_position = _torch_private.holds_dataset_state(self.loader.state_dict())
         return iterator
 
-    def take(self, iterator: Iterator[Any]) -> Any:
+    def take(self, iterator: Iterator[Any], now: States | None) -> Any:
         if not self._keeps_position:
-            return super().take(iterator)
+            return super().take(iterator, now)
         batch = next(iterator)
         if self.workers:
             self._fetches[_torch_private.last_worker(iterator)] += 1

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from . import _tree
-from ._generators import State
+from ._generators import State, States
 from ._holders import COUNTER, Generators
 
 KEPT = 8  # notes for each generator, and fingerprints, besides those of items that were prefetched
@@ -76,12 +76,13 @@ class Recording:
     def start(self, make: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         return self._noted(0, make)  # type: ignore[no-any-return]
 
-    def take(self, iterator: Iterator[Any]) -> Any:
+    def take(self, iterator: Iterator[Any], now: States | None = None) -> Any:
+        """`now` spares a reading of the generators, if the caller has just made one."""
         try:
             if self.count and self._watched == []:
                 item = next(iterator)
             else:
-                item = self._noted(self.count + 1, iterator.__next__)
+                item = self._noted(self.count + 1, iterator.__next__, now)
         except StopIteration:
             self.ended = True
             raise
@@ -89,9 +90,9 @@ class Recording:
         self._recent.append(item if self._indices else fingerprint(item))
         return item
 
-    def _noted(self, call: int, function: Callable[[], Any]) -> Any:
+    def _noted(self, call: int, function: Callable[[], Any], now: States | None = None) -> Any:
         names = self._watched if call > 1 else None
-        before = self._generators.read(names)
+        before = now if now and names is None else self._generators.read(names)
         result = function()
         if call == 1:
             self._generators.refresh()

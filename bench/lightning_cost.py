@@ -1,0 +1,154 @@
+"""What the Lightning callback costs, as two kinds of ratio.
+
+    ./dev cluster exec python bench/lightning_cost.py [--rounds N]
+
+Each round times both sides of a ratio one after the other, in turns, so that a drifting machine affects both alike.
+"""
+
+import argparse
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "python"))
+
+import cases
+import ranks
+from rngckpt.lightning import RNGCheckpoint
+
+BATCH = 16
+EARLY, LATE = 10, 10_000
+SAMPLE_SECONDS = 0.001
+STEP_SECONDS = 0.010
+STEPS = 50
+
+
+class Samples(Dataset):
+    def __init__(self, seconds=0.0):
+        self.seconds = seconds
+
+    def __len__(self):
+        return (LATE + 100) * BATCH
+
+    def __getitem__(self, index):
+        if self.seconds:
+            time.sleep(self.seconds)
+        return torch.rand(4)
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        while True:
+            yield torch.rand(4)
+
+
+class Model(pl.LightningModule):
+    def __init__(self, seconds=0.0):
+        super().__init__()
+        self.net = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout())
+        self.seconds = seconds
+        self.starts = []
+        self.cpu_starts = []
+
+    def training_step(self, batch, batch_idx):
+        self.starts.append(time.perf_counter())
+        self.cpu_starts.append(time.thread_time())
+        while time.thread_time() < self.cpu_starts[-1] + self.seconds:
+            pass
+        return self.net(batch).sum()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=1e-6)
+
+
+class Requeueing(LightningEnvironment):
+    """Has the ranks ask each other about the warning signal, as they do under Slurm."""
+
+    auto_requeue = True
+    requeue_signal = signal.SIGUSR1
+
+
+class Saver(pl.Callback):
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.global_step in (EARLY, LATE):
+            trainer.save_checkpoint(Path(trainer.default_root_dir, f"{trainer.global_step}.ckpt"))
+
+
+def fit(directory, model, loader, callbacks, steps, checkpoint=None, size=1):
+    options = {"callbacks": callbacks, "max_steps": steps, "enable_checkpointing": False, "plugins": [Requeueing()]}
+    with ranks.heard() as warnings:
+        cases.make_trainer(pl, size, directory, **options).fit(model, loader, ckpt_path=checkpoint)
+    if warnings:
+        raise RuntimeError(warnings)
+
+
+def in_turns(rounds, measure, first, second):
+    """A pair of times for each round, after one round that warms up."""
+    pairs = []
+    for number in range(rounds + 1):
+        times = {side: measure(side) for side in ((first, second) if number % 2 else (second, first))}
+        pairs.append((times[first], times[second]))
+    return pairs[1:]
+
+
+def resume_times(directory, rounds, workers):
+    def loader(seconds):
+        return DataLoader(Samples(seconds), BATCH, shuffle=True, num_workers=workers)
+
+    def to_first_step(batch):
+        model, begun = Model(), time.perf_counter()
+        fit(directory, model, loader(SAMPLE_SECONDS), [RNGCheckpoint()], batch + 1, f"{directory}/{batch}.ckpt")
+        return model.starts[0] - begun
+
+    fit(directory, Model(), loader(0), [RNGCheckpoint(), Saver()], LATE + 1)
+    return in_turns(rounds, to_first_step, LATE, EARLY)
+
+
+def step_times(directory, rounds, make_loader, size):
+    def mean_step(ours):
+        model = Model(STEP_SECONDS)
+        fit(directory, model, make_loader(), [RNGCheckpoint()] * ours, STEPS + 11, size=size)
+        return [(starts[-1] - starts[10]) / STEPS for starts in (model.starts, model.cpu_starts)]
+
+    return in_turns(rounds, mean_step, True, False)
+
+
+def report(what, pairs):
+    low, median, high = statistics.quantiles([first / second for first, second in pairs], n=4)
+    first, second = (1000 * statistics.median(side) for side in zip(*pairs))
+    print(f"| {what} | {first:.2f} | {second:.2f} | {median:.3f} | {low:.3f} to {high:.3f} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=15, choices=range(2, 1000), metavar="N")
+    rounds = parser.parse_args().rounds
+    loaders = {
+        "map-style": (lambda: DataLoader(Samples(), BATCH, shuffle=True), 1),
+        "map-style, 1 worker": (lambda: DataLoader(Samples(), BATCH, shuffle=True, num_workers=1), 1),
+        "map-style, 2 ranks": (lambda: DataLoader(Samples(), BATCH, shuffle=True), 2),
+        "iterable, 1 worker": (lambda: DataLoader(Stream(), BATCH, num_workers=1), 1),
+        "iterable": (lambda: DataLoader(Stream(), BATCH), 1),
+    }
+    print("| A against B | A, ms | B, ms | median ratio | quartiles |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as directory:
+        for workers in (0, 2):
+            pairs = ranks.alone(resume_times, directory, rounds, workers)
+            report(f"first step after a resume at batch {LATE:,} against {EARLY}, {workers} workers", pairs)
+        for name, (make, size) in loaders.items():
+            pairs = ranks.run(size, lambda _rank, *args: step_times(*args), directory, rounds, make, size)[0]
+            for index, clock in enumerate(("wall", "CPU")):
+                times = [(first[index], second[index]) for first, second in pairs]
+                report(f"a step with the callback against without, {name}: {clock} time", times)
+
+
+if __name__ == "__main__":
+    main()
