@@ -7,4 +7,4 @@ etc/plugstack.conf.d/rng-ckpt.conf: $(srcdir)/etc/plugstack.conf.d/rng-ckpt.conf
 	sed 's|[@]plugindir@|$(plugindir)|' $(srcdir)/etc/plugstack.conf.d/rng-ckpt.conf.in >$@
 
 CLEANFILES += etc/plugstack.conf.d/rng-ckpt.conf
-EXTRA_DIST += etc/plugstack.conf.d/rng-ckpt.conf.in etc/cluster
+EXTRA_DIST += etc/plugstack.conf.d/rng-ckpt.conf.in etc/cluster etc/container .dockerignore
