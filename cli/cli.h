@@ -15,6 +15,8 @@ typedef struct {
     int path_count;
     bool json;
     const char *name; /* --name, or NULL */
+    bool run;
+    const char *timeout; /* --timeout, or NULL */
 } request_t;
 
 int command_show(const request_t *request);
@@ -22,6 +24,8 @@ int command_verify(const request_t *request);
 int command_export(const request_t *request);
 int command_diff(const request_t *request);
 int command_latest(const request_t *request);
+int command_doctor(const request_t *request);
+int command_doctor_task(const request_t *request);
 
 /* Load the manifest that `path` stands for. The caller frees it in any case. */
 int load_manifest(const char *path, manifest_t *manifest, rngckpt_error_t *err);

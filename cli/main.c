@@ -8,7 +8,7 @@
 static const struct command {
     const char *name;
     const char *operands;
-    const char *summary;
+    const char *summary; /* NULL keeps it out of the help */
     int least;
     int most;
     const char *options; /* the letters, from `options` below, of those that it takes */
@@ -19,11 +19,15 @@ static const struct command {
     {"export", "PATH", "the manifest's JSON on standard output", 1, 1, "j", command_export},
     {"diff", "PATH PATH", "which states of which ranks differ", 2, 2, "j", command_diff},
     {"latest", "[DIR]", "the newest whole checkpoint that a job saved", 0, 1, "jn", command_latest},
+    {"doctor", "[DIR]", "check the installation, and say how to mend it", 0, 1, "jrt", command_doctor},
+    {"doctor-task", "", NULL, 0, 0, "", command_doctor_task},
 };
 
 static const struct option options[] = {
     {"json", no_argument, NULL, 'j'},
     {"name", required_argument, NULL, 'n'},
+    {"run", no_argument, NULL, 'r'},
+    {"timeout", required_argument, NULL, 't'},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'V'},
     {0},
@@ -34,11 +38,14 @@ static int help(void)
     print_line("Usage: rng-ckpt COMMAND [OPTION...]");
     print_line("%s", "");
     for (size_t i = 0; i < sizeof commands / sizeof *commands; i++)
-        print_line("  %-7s%-11s %s", commands[i].name, commands[i].operands, commands[i].summary);
+        if (commands[i].summary)
+            print_line("  %-7s%-11s %s", commands[i].name, commands[i].operands, commands[i].summary);
     (void)fputs("\nPATH is a manifest, a checkpoint with a sidecar, a Lightning checkpoint or a job's directory.\n"
                 "DIR is that of --rng-ckpt; the default is $RNGCKPT_DIR.\n\n"
                 "  --json       print JSON\n"
                 "  --name NAME  for latest: only the program with this RNGCKPT_NAME\n"
+                "  --run        for doctor: also submit a job of two nodes, requeue it and compare its results\n"
+                "  --timeout S  for doctor --run: cancel that job after S seconds, not 900\n"
                 "  --help, --version\n\n"
                 "Exit status: 0 fine or equal; 1 damaged, different or nothing found; 2 misuse.\n",
                 stdout);
@@ -86,6 +93,8 @@ static int run(int argc, char **argv)
             return misuse(letter == ':' ? "a value is missing after " : "there is no option ", argv[optind - 1]);
         request.json |= letter == 'j';
         request.name = letter == 'n' ? optarg : request.name;
+        request.run |= letter == 'r';
+        request.timeout = letter == 't' ? optarg : request.timeout;
         if (!strchr(letters, letter))
             letters[strlen(letters)] = (char)letter;
     }
