@@ -12,7 +12,7 @@ import logging
 import random
 import shutil
 from pathlib import Path
-from typing import NamedTuple, Optional
+from typing import Callable, NamedTuple, Optional
 
 import numpy as np
 import torch
@@ -56,6 +56,7 @@ class Case:
     batches: int = 3
     package: str = "pytorch_lightning"
     accelerator: str = "cpu"
+    variant: Optional[Callable] = None  # (pl, the module's class, the Trainer's arguments) -> the class to use
 
     def needs_torchdata(self):
         return self.loader.startswith("stateful")
@@ -274,7 +275,7 @@ def train(case, callbacks, directory, checkpoint=None, **options):
     rank = dist.get_rank() if case.ranks > 1 else 0
     data.seed_all(100 + rank)
     losses = []
-    module = module_class(pl, case, rank, losses)()
+    base = module_class(pl, case, rank, losses)
     stopper = [pl.callbacks.EarlyStopping("val", min_delta=100, patience=1)] * case.early_stopping
     settings = {
         "callbacks": [*callbacks(pl), *stopper, *_savers(pl, case, directory)],
@@ -288,6 +289,7 @@ def train(case, callbacks, directory, checkpoint=None, **options):
         "precision": case.precision,
         "reload_dataloaders_every_n_epochs": case.reload,
     }
+    module = (case.variant(pl, base, settings) if case.variant else base)()
     with ranks.heard() as warnings:
         trainer = make_trainer(pl, case.ranks, directory, **{**settings, **options})
         trainer.fit(module, ckpt_path=checkpoint)
