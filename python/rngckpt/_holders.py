@@ -44,6 +44,11 @@ def _package(thing: Any) -> str:
     return str(getattr(thing, "__module__", "")).partition(".")[0]
 
 
+def is_users(thing: Any) -> bool:
+    """Whether its class comes from neither Python nor a framework."""
+    return _package(type(thing)) not in {*_LIBRARIES, "lightning_fabric", "torchdata"}
+
+
 def _loaded(*paths: tuple[str, str]) -> tuple[type, ...]:
     return tuple(getattr(sys.modules[module], name) for module, name in paths if sys.modules.get(module))
 

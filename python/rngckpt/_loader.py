@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from . import _generators, _torch_private, _tree
+from . import _generators, _memory, _torch_private, _tree
 from ._generators import States
 from ._holders import Generators, has_own_state, is_counter, own_state
 from ._messages import Error
@@ -21,6 +21,7 @@ from ._passes import Indexed, Pass, Replayed, SamplerTap, Stateful
 from ._workers import Crew, Reporter
 
 _PARTS = ("generator", "dataset", "collate_fn", "sampler", "batch_sampler")
+_MEMORY_ROOM = 1 << 20
 
 
 class Batches:
@@ -70,6 +71,8 @@ class Tracker:
         self._own = self._standard and has_own_state(loader) and has_own_state(loader.dataset)
         roots = {name: getattr(loader, name) for name in _PARTS} if self._standard else {"loader": loader}
         self.generators = Generators(roots, avoid, counters=True)
+        self._memory = self._new_memory(mapped)
+        self._remembered: States = {}  # as the pass began
         self._pass: Pass | None = None
         self._crew: Crew | None = None
         self._tap: SamplerTap | None = None
@@ -78,6 +81,17 @@ class Tracker:
         self._numbers = self._dataset_numbers()
         self._dormant: dict[str, Any] | None = None  # restored persistent workers, until a pass needs them
         self._unfollowed = self._standard and _torch_private.has_live_workers(loader)
+
+    def _new_memory(self, mapped: bool) -> _memory.Memory:
+        loader, owners = self.loader, {}
+        if mapped:
+            name = self._sampler_attribute()
+            owners = dict(_memory.samplers(name, getattr(loader, name), loader.dataset))
+        elif self._standard and not self._own:
+            owners = {"dataset": loader.dataset}
+        elif self._way is Replayed:
+            owners = {"loader": loader}
+        return _memory.Memory(owners, set(owners) if mapped else set(), _MEMORY_ROOM)
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -94,6 +108,7 @@ class Tracker:
         if self._unfollowed:
             self._pass = None
             return iter(self.loader)
+        self._remembered = self._memory.read()
         dormant, self._dormant = self._dormant, None
         now = self.generators.read() if not alive else {}
         if not alive:
@@ -177,7 +192,9 @@ class Tracker:
         hidden = not self._standard and getattr(loader, "num_workers", None)
         if hidden and (self._way is Stateful or getattr(loader, "persistent_workers", False)):
             found.append(f"the workers of a {type(loader).__name__} cannot be followed; use a DataLoader")
-        return [f"{self.label}: {doubt}" for doubt in (*found, *self.generators.doubts)]
+        return [
+            f"{self.label}: {doubt}" for doubt in (*found, *_memory.doubts(self._remembered), *self.generators.doubts)
+        ]
 
     def _shape(self) -> dict[str, Any]:
         shape: dict[str, Any] = {"way of resuming": self._way.way}
@@ -199,6 +216,7 @@ class Tracker:
         """
         self.generators.refresh()
         state: dict[str, Any] = {"shape": self._shape(), "held": self.generators.read(self.generators.held())}
+        state["memory"] = self._memory.read()
         walk = self._pass
         if walk is None:
             return state | self._own_between_passes() | {"dormant": self._dormant}
@@ -218,7 +236,7 @@ class Tracker:
         if self._own and self._way is Indexed:
             state["dataset"] = own_state(self.loader.dataset)[1]
         position = {"used": used, "over": over, "birth": self._birth, "redo": [moment[2] for moment in moments]}
-        return state | {"pass": position | walk.state(used, cursor)}
+        return state | {"memory": self._remembered, "pass": position | walk.state(used, cursor)}
 
     def _dataset_numbers(self) -> dict[str, int]:
         attributes = getattr(self.loader.dataset if self._standard else self.loader, "__dict__", {})
@@ -251,8 +269,12 @@ class Tracker:
             f"{key} was {was} and is {shape.get(key)}" for key, was in state["shape"].items() if was != shape.get(key)
         ]
         doubts = [f"{', '.join(changes)}; resume with the loader of the save"] if changes else []
+        self._remembered = state.get("memory", {})
+        for states in (self._remembered, *((state.get("pass") or state["dormant"] or {}).get("workers") or ())):
+            doubts += _memory.doubts(states)
         before = self.generators.read(_generators.GLOBAL_NAMES)
         try:
+            self._memory.write(self._remembered)
             if "dataset" in state and self._own:
                 self.loader.dataset.load_state_dict(_tree.decode(state["dataset"]))
             if "loader" in state and not changes:

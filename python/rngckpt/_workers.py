@@ -21,11 +21,13 @@ import torch
 from . import _torch_private, _tree
 from ._generators import States
 from ._holders import Generators, own_state
+from ._memory import PREFIX, Memory
 from ._messages import Error
 
 OWN_STATE = "dataset.state_dict"
 PATIENCE = 120.0  # seconds that a save waits for workers to finish what they were given
 
+_MEMORY_ROOM = 32 << 10
 _CHECKSUM = struct.Struct("<I")
 _HEADER = struct.Struct("<qq?q")  # which pass, how many fetches, whether the last ended the pass, the size or -1
 
@@ -119,6 +121,9 @@ class Reporter:
         info: Any = torch.utils.data.get_worker_info()
         self._worker, self._dataset = worker, info.dataset
         self._generators = Generators({"dataset": self._dataset, "collate_fn": self._collate}, counters=True)
+        streams = isinstance(self._dataset, torch.utils.data.IterableDataset) and not self._own
+        self._memory = Memory({"dataset": self._dataset} if streams else {}, set(), _MEMORY_ROOM)
+        self._remembered: States = {}
         self._due = self._preload[worker] if self._preload else None
         _torch_private.wrap_fetchers(self._begin_pass)
 
@@ -126,14 +131,17 @@ class Reporter:
         states = dict(self._due or {})
         if own := states.pop(OWN_STATE, None):
             self._dataset.load_state_dict(_tree.decode(own[1]))
-        self._generators.write(states)
+        self._memory.write(states)
+        self._generators.write({name: state for name, state in states.items() if not name.startswith(PREFIX)})
 
     def _post(self, ended: bool = False) -> None:
         states: States | None
         try:
             if self._fetches <= 1:  # datasets make their generators at first use
                 self._generators.refresh()
-            states = self._generators.read()
+            if self._fetches <= 1 or ended:
+                self._remembered = self._memory.read()
+            states = self._generators.read() | self._remembered
             if self._own:
                 states[OWN_STATE] = own_state(self._dataset)
         except Exception:  # training goes on, and the next save reports it

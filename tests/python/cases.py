@@ -11,6 +11,7 @@ import importlib
 import logging
 import random
 import shutil
+import traceback
 from pathlib import Path
 from typing import Callable, NamedTuple, Optional
 
@@ -314,7 +315,11 @@ def check_here(case, callbacks, directory, pick=list):
 
     def resume(checkpoint, label):
         into = directory / str(len(outcomes))
-        resumed = train(case, callbacks, into, checkpoint)
+        try:
+            resumed = train(case, callbacks, into, checkpoint)
+        except Exception:  # plain Lightning fails outright on some resumes
+            outcomes.append(Outcome(label, False, [traceback.format_exc()]))
+            return []
         outcomes.append(Outcome(label, same(resumed, whole), resumed.warnings))
         return sorted(into.glob("*.ckpt"))
 

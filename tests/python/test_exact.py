@@ -24,10 +24,10 @@ def plain(_pl):
     return []
 
 
-def assert_exact(case, directory, control=True):
+def assert_exact(case, directory):
     def on_rank(_rank):
         whole, outcomes = cases.check_here(case, ours, directory / "ours")
-        without, diverging = cases.check_here(case, plain, directory / "plain", _first if control else _none)
+        without, diverging = cases.check_here(case, plain, directory / "plain", _first)
         return whole, without, outcomes, diverging
 
     wholes, withouts, outcomes, diverging = zip(*ranks.run(case.ranks, on_rank))
@@ -36,16 +36,13 @@ def assert_exact(case, directory, control=True):
     outcomes = cases.merged(outcomes)
     assert outcomes
     assert [outcome for outcome in outcomes if not outcome.exact or outcome.warnings] == [], case
-    assert not control or not cases.merged(diverging)[0].exact, "plain Lightning is exact here, so this shows nothing"
+    assert not cases.merged(diverging)[0].exact, "plain Lightning is exact here, so this shows nothing"
 
 
 def _first(checkpoints):
     """The first from after a step: a run that is seeded alike can be exact from before any."""
-    return [path for path in checkpoints if not path.stem.startswith("00-000") and "_start" not in path.stem][:1]
-
-
-def _none(_checkpoints):
-    return []
+    later = [path for path in checkpoints if "-000-" not in path.stem and "-001-on_train_batch_start" not in path.stem]
+    return later[:1]
 
 
 @pytest.mark.parametrize(
@@ -61,8 +58,7 @@ def test_named_case(case, tmp_path):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_seeded_combination(seed, tmp_path):
-    # Plain Lightning fails outright on some of these resumes, so the named cases are the ones with a control.
-    assert_exact(cases.drawn(seed, SIZES[seed % len(SIZES)], torchdata=not OLDEST), tmp_path, control=False)
+    assert_exact(cases.drawn(seed, SIZES[seed % len(SIZES)], torchdata=not OLDEST), tmp_path)
 
 
 @pytest.mark.newest

@@ -1,5 +1,6 @@
 """A tracked loader gives what the bare one gives, and a new one takes it up at any batch."""
 
+import fractions
 import functools
 import random
 
@@ -14,7 +15,7 @@ from rngckpt import _tree
 from rngckpt._holders import Generators
 from rngckpt._loader import Tracker
 
-EPOCHS = 2
+EPOCHS = 3
 
 
 class Buffered(IterableDataset):
@@ -37,6 +38,26 @@ class Coin(Sampler):
 
     def __iter__(self):
         return (random.randrange(40) for _ in range(40))
+
+
+class InPlace(IterableDataset):
+    """As a sampler or a dataset, each epoch's order depends on all earlier ones."""
+
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        random.shuffle(self.items)
+        return iter([int(item) for item in self.items])
+
+
+class Counting(Sampler):
+    def __init__(self):
+        self.calls = 0
+
+    def __iter__(self):
+        self.calls += 1
+        return iter(random.Random(self.calls).sample(range(8), 8))
 
 
 class Subclass(DataLoader):
@@ -63,6 +84,10 @@ LOADERS = {
     "a stream that shares the loop's generators": lambda: DataLoader(data.Stream(40), 1),
     "a shuffle buffer with its own generator": lambda: DataLoader(Buffered(random.Random(1)), 1),
     "a subclass that iterates by itself": lambda: Subclass(data.Noisy(9), 2, shuffle=True, num_workers=2),
+    "a sampler that shuffles in place": lambda: DataLoader(data.Noisy(8), 2, sampler=InPlace(np.arange(8))),
+    "a sampler that counts its calls": lambda: DataLoader(data.Noisy(8), 2, sampler=Counting()),
+    "a stream that shuffles in place": lambda: DataLoader(InPlace(list(range(8))), 2),
+    "the same in a worker": lambda: DataLoader(InPlace(list(range(8))), 2, num_workers=1, persistent_workers=True),
     "a list": lambda: [torch.tensor(index) for index in range(5)],
 }
 
@@ -107,6 +132,22 @@ def test_a_shuffle_buffer_on_the_loops_generator_is_caught():
     assert "a seeded generator of its own" in doubts[0]
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_shuffle_in_place_that_cannot_be_kept_is_a_doubt(workers):
+    def job():
+        def make():
+            items = [fractions.Fraction(index) for index in range(8)]
+            return DataLoader(InPlace(items), num_workers=workers, persistent_workers=bool(workers))
+
+        tracker = Tracker(make())
+        list(tracker)
+        return Tracker(make()).restore(tracker.state())
+
+    (doubt,) = ranks.alone(job)
+    assert "dataset.items is changed in place" in doubt
+
+
+@pytest.mark.newest  # it takes two more imports of torch
 def test_spawned_workers():
     make = functools.partial(
         DataLoader,
