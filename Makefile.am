@@ -29,6 +29,6 @@ dist-hook:
 
 # For the linters.
 print-flags:
-	@echo $(DEFS) $(AM_CPPFLAGS) $(CMOCKA_CFLAGS)
+	@echo $(DEFS) $(AM_CPPFLAGS)
 
 .PHONY: print-flags

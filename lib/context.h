@@ -22,7 +22,7 @@ typedef struct {
     double last_round;
 } stop_t;
 
-struct rngckpt {
+struct rngckpt_context {
     settings_t settings;
     rngckpt_info_t info;
     pid_t owner;

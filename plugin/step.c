@@ -33,6 +33,8 @@ void step_begin(spank_t spank, step_t *step)
     uint32_t tasks = 0;
     if (!pattern || pattern[0] != '/' || spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &tasks) != ESPANK_SUCCESS)
         return;
+    if (step_variable(spank, "SLURM_RESTART_COUNT") && !step_is_script(spank))
+        leftovers_clear(spank);
     void *shared = mmap(NULL, sizeof *step->progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared != MAP_FAILED)
         *step = (step_t){.on = true, .marks = make_mark_memory(tasks), .progress = shared};

@@ -70,7 +70,7 @@ static int on_option(int option, const char *argument, int remote)
 void submit_init(spank_t spank, const config_t *config)
 {
     static struct spank_option options[] = {
-        {"rng-ckpt", "DIR",
+        {"rng-ckpt", "[DIR]",
          "keep every rank's random state with the job's checkpoints, so that a restart is exact; DIR holds the record "
          "of saves and takes %j, %A, %a, %x and %u",
          2, OPTION_ON, on_option},

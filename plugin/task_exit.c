@@ -10,6 +10,7 @@
 #include "variables.h"
 
 #include <grp.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -34,9 +35,13 @@ typedef struct {
     size_t count;
 } environment_t;
 
+/* proctrack/linuxproc sends the job's signals to every child of slurmstepd, so they are blocked. */
 static bool become_user(const void *arg)
 {
     const user_t *user = arg;
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
     if (chdir("/") != 0 || setrlimit(RLIMIT_AS, &(struct rlimit){HELPER_MEMORY, HELPER_MEMORY}) != 0)
         return false;
     if (getuid() != 0) /* a slurmd that is not root runs only its own user's jobs */
@@ -56,13 +61,23 @@ static void add_variable(environment_t *environment, const char *name, const cha
     environment->list[environment->count++] = text->failed ? "" : text->data;
 }
 
+static int run_and_relay(const process_t *helper, rngckpt_error_t *err)
+{
+    char output[8192];
+    char *rest = NULL;
+    int status = process_run(helper, output, sizeof output, err);
+    for (char *line = strtok_r(output, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+        text_make_printable(line);
+        slurm_spank_log("rng-ckpt: %s", line);
+    }
+    return status;
+}
+
 static void run_helper(spank_t spank, const config_t *config, const step_t *step, const char *const *argv)
 {
     user_t user = {0};
     environment_t environment = {0};
     rngckpt_error_t err;
-    char output[8192];
-    char *rest = NULL;
     if (spank_get_item(spank, S_JOB_UID, &user.uid) || spank_get_item(spank, S_JOB_GID, &user.gid) ||
         spank_get_item(spank, S_JOB_SUPPLEMENTARY_GIDS, &user.groups, &user.group_count))
         return;
@@ -74,11 +89,10 @@ static void run_helper(spank_t spank, const config_t *config, const step_t *step
     add_variable(&environment, "PATH", SLURM_BINDIR ":/usr/local/bin:/usr/bin:/bin");
 
     process_t helper = {argv, environment.list, config->helper_timeout, step->marks, become_user, &user};
-    int status = process_run(&helper, output, sizeof output, &err);
-    for (char *line = strtok_r(output, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
-        text_make_printable(line);
-        slurm_spank_log("rng-ckpt: %s", line);
-    }
+    /* The job's SIGKILL cannot be blocked, but the helper's work can be done again. */
+    int status = 128 + SIGKILL;
+    for (int tries = 0; tries < 3 && status == 128 + SIGKILL; tries++)
+        status = run_and_relay(&helper, &err);
     /* A directory that hangs must not hold up the step once for each task. */
     step->progress->helper_hung = status < 0 && err.code == RNGCKPT_ERR_TIMEOUT;
     if (status < 0)

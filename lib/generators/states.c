@@ -5,14 +5,35 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* No overlong form, no surrogate, nothing past U+10FFFF: what a JSON string can hold. */
+static bool is_utf8(const char *text)
+{
+    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
+    for (const unsigned char *at = (const unsigned char *)text; *at;) {
+        unsigned first = *at++;
+        unsigned more = (unsigned)((first >= 0xc0) + (first >= 0xe0) + (first >= 0xf0));
+        uint32_t point = more ? first & (0x7fU >> more) : first;
+        for (unsigned i = 0; i < more; i++) {
+            if ((*at & 0xc0) != 0x80)
+                return false;
+            point = point << 6 | (*at++ & 0x3fU);
+        }
+        if ((first & 0xc0) == 0x80 || point < least[more] || point > 0x10ffff || point >> 11 == 0xd800 >> 11)
+            return false;
+    }
+    return true;
+}
+
 int states_check_name(const char *text, const char *what, rngckpt_error_t *err)
 {
     if (!text || !*text || strnlen(text, LIMIT_NAME + 1) > LIMIT_NAME)
         return error_set(err, RNGCKPT_ERR_USAGE, "a state's %s must have 1 to %d bytes", what, LIMIT_NAME);
+    if (!is_utf8(text))
+        return error_set(err, RNGCKPT_ERR_USAGE, "the %s \"%s\" is not UTF-8", what, text);
     return 0;
 }
 
-void *states_reserve(states_t *states, const char *name, const char *kind, size_t size, rngckpt_error_t *err)
+static void *reserve(states_t *states, const char *name, const char *kind, size_t size, rngckpt_error_t *err)
 {
     if (states_check_name(name, "name", err) || states_check_name(kind, "kind", err))
         return NULL;
@@ -51,7 +72,7 @@ void *states_reserve(states_t *states, const char *name, const char *kind, size_
 
 int states_add(states_t *states, const rngckpt_state_t *state, rngckpt_error_t *err)
 {
-    void *data = states_reserve(states, state->name, state->kind, state->size, err);
+    void *data = reserve(states, state->name, state->kind, state->size, err);
     if (!data)
         return err->code;
     if (state->size)

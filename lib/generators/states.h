@@ -15,8 +15,6 @@ typedef struct {
 /* Check that `text` may be a state's name or kind. */
 int states_check_name(const char *text, const char *what, rngckpt_error_t *err);
 
-/* Add a state with room for `size` bytes, which the caller fills. Returns them, or NULL. */
-void *states_reserve(states_t *states, const char *name, const char *kind, size_t size, rngckpt_error_t *err);
 int states_add(states_t *states, const rngckpt_state_t *state, rngckpt_error_t *err);
 
 /* Sort by name. A name that occurs twice is an error. */

@@ -41,7 +41,7 @@ typedef struct rngckpt_error {
     char text[1024]; /* what failed and what to do */
 } rngckpt_error_t;
 
-typedef struct rngckpt rngckpt_t;
+typedef struct rngckpt_context rngckpt_t;
 
 /* ---- Opening. Each table begins with its own size, and a zero member means the default. ---- */
 

@@ -39,16 +39,6 @@ digest_t entry_digest(const save_t *save, uint32_t rank, const states_t *states)
     return digest;
 }
 
-static int add_name(bytes_t *out, const char *name, rngckpt_error_t *err)
-{
-    json_error_t cause;
-    json_t *value = json_pack_ex(&cause, 0, "s", name);
-    if (!value && json_error_code(&cause) == json_error_invalid_utf8)
-        return error_set(err, RNGCKPT_ERR_USAGE, "the name or kind \"%s\" is not UTF-8", name);
-    jsonx_add(out, value);
-    return 0;
-}
-
 /* The data goes around jansson, which would inspect each of its characters for one to escape. */
 int entry_write(const save_t *save, uint32_t rank, const char *host, const states_t *states, bytes_t *out,
                 rngckpt_error_t *err)
@@ -63,11 +53,9 @@ int entry_write(const save_t *save, uint32_t rank, const char *host, const state
     for (size_t i = 0; i < states->count; i++) {
         const rngckpt_state_t *state = &states->items[i];
         bytes_add_text(out, i ? "," : "");
-        if (add_name(out, state->name, err))
-            return err->code;
+        jsonx_add(out, json_string(state->name));
         bytes_add_text(out, ":{\"kind\":");
-        if (add_name(out, state->kind, err))
-            return err->code;
+        jsonx_add(out, json_string(state->kind));
         bytes_add_text(out, ",\"data\":\"");
         jsonx_add_base64(out, state->data, state->size);
         bytes_add_text(out, "\"}");

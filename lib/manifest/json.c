@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <iconv.h>
 #include <nettle/base64.h>
+#include <stdlib.h>
 #include <string.h>
 
 static int from_utf16(bytes_t *text, rngckpt_error_t *err)
@@ -45,6 +46,13 @@ json_t *jsonx_parse(const void *text, size_t size, size_t *used, rngckpt_error_t
     /* As reals, numbers of any size parse: an unknown key may hold one past 2^63. */
     size_t flags = JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL;
     json_error_t cause = {0};
+    /* jansson overruns a buffer if memory runs out inside a string, so see first that there is enough. */
+    void *volatile spare = malloc(3 * size + 1);
+    if (!spare) {
+        (void)error_memory(err);
+        return NULL;
+    }
+    free(spare);
     errno = 0;
     json_t *root = json_loadb(text ? text : "", size, flags | (used ? JSON_DISABLE_EOF_CHECK : 0), &cause);
     /* jansson reports a failed allocation as a syntax error, or drops a character without a word. */

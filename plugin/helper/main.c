@@ -10,6 +10,7 @@
 #include "store/search.h"
 #include "variables.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -38,17 +39,17 @@ static const char *lookup(void *arg, const char *name)
     return env_text(name);
 }
 
-/* Of the nodes where a task failed, the one that leaves the note speaks. The script keeps quiet if a step has spoken.
- */
+/* Of the nodes where a step's tasks failed, the one that leaves the step's note speaks. A script that ends with its
+ * step shares one message with it. */
 static bool wins_the_word(const char *dir, const job_t *job, const char *step)
 {
     rngckpt_error_t err;
     char note[64];
-    bool first_of_job = note_leave(dir, job, NOTE_TOLD, &err) != RNGCKPT_ERR_BUSY;
-    if (strcmp(step, HELPER_SCRIPT_STEP) == 0)
-        return first_of_job;
     text_format(note, sizeof note, NOTE_TOLD ".%s", step);
-    return note_leave(dir, job, note, &err) != RNGCKPT_ERR_BUSY;
+    if (note_leave(dir, job, note, &err) == RNGCKPT_ERR_BUSY)
+        return false;
+    return note_leave(dir, job, NOTE_TOLD, &err) != RNGCKPT_ERR_BUSY ||
+           !note_exists(dir, job, NOTE_TOLD "." HELPER_SCRIPT_STEP);
 }
 
 static void report_failure(const char *dir, const job_t *job, const char *step, bool has_marks)
@@ -67,14 +68,18 @@ static void report_failure(const char *dir, const job_t *job, const char *step, 
         warner_say(&user, "a task failed; %s", err.text);
 }
 
-static void requeue(const job_t *job)
+static void requeue(const char *dir, const job_t *job)
 {
     rngckpt_error_t err;
+    sigset_t term;
+    sigemptyset(&term);
+    sigaddset(&term, SIGTERM);
+    note_leave(dir, job, NOTE_TOLD, &err); /* the script's end by the requeue is no failure to report */
     int code = requeue_job(job->id, &err);
     if (code == 0) {
         warner_say(&user, "job %s saved on notice and is requeued", job->id);
         /* Until the signal arrives, keep the script from going on as if the program had finished. */
-        sleep(SECONDS_FOR_REQUEUE);
+        sigtimedwait(&term, NULL, &(struct timespec){.tv_sec = SECONDS_FOR_REQUEUE});
     } else if (code != RNGCKPT_NONE) {
         warner_say(&user, "%s", err.text);
     }
@@ -84,7 +89,7 @@ static void requeue(const job_t *job)
 static void finish_step(const char *dir, const job_t *job, bool script, bool failed)
 {
     if (note_take(dir, job, NOTE_REQUEUE))
-        requeue(job);
+        requeue(dir, job);
     if ((script || !env_text(VARIABLE_IN_BATCH)) && !env_text(VARIABLE_UNASKED) && !note_exists(dir, job, NOTE_USED))
         warner_say(&user,
                    "warning: --rng-ckpt was given, but nothing used it, so no random state was saved; it takes a "

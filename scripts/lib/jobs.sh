@@ -23,12 +23,15 @@ submit() {
 job_state() { squeue -h -t all -j "$1" -o %T; }
 job_is() { [[ $(job_state "$1") == "$2" ]]; }
 
-# A requeued job would wait for its credential to expire.
+# A requeued job would wait six seconds for its credential to expire. Half of that is enough, but with no wait at all
+# the launch is refused.
 job_has_ended() {
-    local rows id state reason
-    rows=$(squeue -h -j "$1" -o '%i %T %r') || return 1
-    while read -r id state reason; do
-        [[ $state != PENDING || $reason != BeginTime ]] || scontrol update job "$id" StartTime=now 2>/dev/null || true
+    local rows id start reason
+    rows=$(SLURM_TIME_FORMAT=%s squeue -h -j "$1" -o '%i %S %r') || return 1
+    while read -r id start reason; do
+        if [[ $reason == BeginTime && $start =~ ^[0-9]+$ ]] && ((start <= EPOCHSECONDS + 3)); then
+            scontrol update job "$id" StartTime=now 2>/dev/null || true
+        fi
     done <<<"$rows"
     [[ -z $rows ]]
 }

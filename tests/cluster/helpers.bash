@@ -5,6 +5,8 @@ bats_require_minimum_version 1.5.0
 source_root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # shellcheck source=scripts/lib/jobs.sh
 source "$source_root/scripts/lib/jobs.sh"
+# shellcheck source=tests/assertions.bash
+source "$source_root/tests/assertions.bash"
 
 # Programs and test folders lie in the cluster's folder, where a user other than root can reach them.
 programs=${RNGCKPT_CLUSTER:?run this under ./dev cluster exec}/programs
@@ -27,32 +29,12 @@ setup() {
 }
 
 teardown() {
-    [[ ! -e job.out || ${BATS_TEST_COMPLETED:-} ]] || tail -n 40 job.out
+    [[ ${BATS_TEST_COMPLETED:-} ]] || tail -n 30 ./*.out 2>/dev/null || true
     squeue -h -o %i | xargs -r scancel
     wait_until queue_is_empty
 }
 
 queue_is_empty() { [[ -z $(squeue -h) ]]; }
-
-# count PATTERN [FILE]: how many lines of FILE, or else of the last `run`'s output, match.
-count() { if (($# > 1)); then grep -c -e "$1" "$2" || true; else grep -c -e "$1" <<<"$output" || true; fi; }
-
-# has_lines COUNT PATTERN FILE
-has_lines() { [[ -e $3 ]] && (($(count "$2" "$3") >= $1)); }
-
-# expect ACTUAL EXPECTED
-expect() {
-    [[ $1 == "$2" ]] && return
-    printf 'expected:\n%s\nbut got:\n%s\nThe last output was:\n%s\n' "$2" "$1" "${output:-}" >&2
-    return 1
-}
-
-# says TEXT: the last `run`'s output has it.
-says() {
-    [[ $output == *"$1"* ]] && return
-    printf 'no "%s" in:\n%s\n' "$1" "$output" >&2
-    return 1
-}
 
 # uninterrupted RANKS STEPS: the driver's results when nothing is saved or restored. No two are alike.
 uninterrupted() { srun -n "$1" driver "draw,$2" print | results; }

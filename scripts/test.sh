@@ -1,0 +1,104 @@
+# shellcheck shell=bash disable=SC2154
+# The test suites. Each installs what it needs.
+
+sanitizers=(-O1 -g -fno-omit-frame-pointer '-fsanitize=address,undefined' -fno-sanitize-recover=all)
+
+check_in() {
+    quietly "check-$1" make -C "$build/$1" -j"$(nproc)" check VERBOSE=1
+    grep -h '^\[  PASSED  \]' "$build/$1"/tests/unit/*.log
+}
+
+suite_unit() {
+    build_and_install
+    check_in release
+}
+
+# The unit tests and the command line's tests again, under ASan and UBSan.
+suite_sanitize() {
+    need_build_packages
+    need_packages bats jq zip
+    configured sanitize --disable-shared --enable-static --without-slurm --enable-werror CFLAGS="${sanitizers[*]}"
+    check_in sanitize
+    PATH=$build/sanitize/cli:$PATH ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99 \
+        bats "$root"/tests/cli/{commands,variants}.bats
+}
+
+# FUZZ_RUNS and FUZZ_SEED make it longer or different.
+suite_fuzz() {
+    local flags target
+    need_build_packages
+    need_packages clang libclang-rt-dev
+    configured fuzz --disable-shared --enable-static --without-slurm CC=clang \
+        CFLAGS="${sanitizers[*]} -fsanitize=fuzzer-no-link"
+    quietly fuzz make -C "$build/fuzz" -j"$(nproc)" lib/libcore.la plugin/liblogic.la
+    read -ra flags < <(pkg-config --cflags --libs jansson nettle)
+    for target in files option; do
+        quietly fuzz clang "${sanitizers[@]}" -fsanitize=fuzzer -D_GNU_SOURCE -I"$root/lib/include" -iquote "$root/lib" \
+            -iquote "$root/plugin" -o "$build/fuzz/$target" "$root/tests/fuzz/$target.c" \
+            "$build"/fuzz/{plugin/.libs/liblogic.a,lib/.libs/libcore.a} "${flags[@]}"
+        rm -rf "$build/fuzz/corpus" && mkdir "$build/fuzz/corpus"
+        quietly "fuzz-$target" "$build/fuzz/$target" -seed="${FUZZ_SEED:-1}" -runs="${FUZZ_RUNS:-100000}" -max_len=8192 \
+            -timeout=60 -dict="$root/tests/fuzz/words.dict" -artifact_prefix="$build/fuzz/" "$build/fuzz/corpus" \
+            "$root/tests/golden/v1"
+        echo "$target: $(tail -n 1 "$build/fuzz-$target.log")"
+    done
+}
+
+suite_dist() {
+    build_and_install
+    quietly distcheck make -C "$build/release" -j"$(nproc)" distcheck CFLAGS=-O0
+    tail -n 3 "$build/distcheck.log"
+}
+
+suite_cli() {
+    need_packages bats jq zip strace binutils
+    build_and_install
+    (use_prefix "$prefix" && bats "$root/tests/cli")
+}
+
+# Files of tests/cluster that need Python.
+python_bats=("$root"/tests/cluster/{lightning,launchers}.bats)
+
+suite_cluster() {
+    local file files=()
+    need_packages bats jq g++ gfortran libgsl-dev libopenmpi-dev openmpi-bin
+    for file in "$root"/tests/cluster/*.bats; do
+        [[ " ${python_bats[*]} " == *" $file "* ]] || files+=("$file")
+    done
+    with_cluster bats --timing "${files[@]}"
+}
+
+suite_python() {
+    local python pythons
+    need_packages bats jq
+    need_python
+    pythons=("$(test_python)")
+    if [[ ! ${RNGCKPT_PYTHON:-} ]] && conda_tool >/dev/null; then
+        make_python old
+        pythons+=("$cache/python-old/bin/python")
+    elif [[ ${CI:-} && ! ${RNGCKPT_PYTHON:-} ]]; then
+        die "testing the oldest supported Python needs micromamba or conda"
+    else
+        say "Python 3.9 with Lightning 2.2 is not tested: that needs micromamba or conda, and no RNGCKPT_PYTHON"
+    fi
+    build_and_install
+    for python in "${pythons[@]}"; do
+        env -C "$root" PATH="$prefix/bin:$PATH" PYTHONPATH="$root/python" RNGCKPT_LIBRARY="$prefix/lib/librngckpt.so.0" \
+            OMP_NUM_THREADS=1 "$python" -m pytest -q tests/python
+    done
+    with_cluster bats --timing "${python_bats[@]}"
+}
+
+dev_test() {
+    local suite suites=("$@") start
+    (($#)) || suites=(unit sanitize fuzz dist cli cluster python)
+    for suite in "${suites[@]}"; do
+        declare -F "suite_$suite" >/dev/null || die "there is no suite $suite; see ./dev --help"
+    done
+    for suite in "${suites[@]}"; do
+        say "Suite: $suite"
+        start=$SECONDS
+        "suite_$suite"
+        say "Suite $suite passed in $((SECONDS - start)) s"
+    done
+}

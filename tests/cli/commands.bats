@@ -1,0 +1,80 @@
+#!/usr/bin/env bats
+# rng-ckpt's commands, on the golden files.
+
+load helpers
+
+@test "a manifest, a checkpoint with a sidecar, a directory and torch files all give the same" {
+    mkdir folder && cp three.rng.json folder/rng.json
+    for path in three three.rng.json folder three.ckpt three-protocol5.ckpt; do
+        run -0 rng-ckpt verify "$path"
+        expect "$output" "$path: ok (step 5, 3 ranks)"
+        expect "$(rng-ckpt export "$path")" "$(cat three.rng.json)"
+        run -0 rng-ckpt diff "$path" three
+    done
+}
+
+@test "show lists each rank's states, as a table or as JSON" {
+    run -0 rng-ckpt show three.ckpt
+    says "exchange  pmix"
+    expect "$(count " libc.random  *glibc.random  *128 ")" 3
+    digest=$(jq -r '.ranks[2].states.stream.data' three.rng.json | base64 -d | sha256sum | cut -d' ' -f1)
+    expect "$(rng-ckpt show --json three | jq -c '[.step, .world_size, .ranks[2].states.stream.sha256]')" "[5,3,\"$digest\"]"
+}
+
+@test "diff names the ranks and states that differ" {
+    run -1 rng-ckpt diff one three
+    says "the steps differ: 6 and 5"
+    expect "$(count "0  stream  *state differs") $(count "only in the second") $(count " 0  libc")" "1 4 0"
+    expect "$(rng-ckpt diff --json three one | jq -c '[.equal, .differences[-1]]')" \
+        '[false,{"rank":2,"state":"stream","difference":"only in the first"}]'
+}
+
+@test "latest follows a directory that was moved with its checkpoints" {
+    expect "$(rng-ckpt latest state)" "$PWD/one"
+    expect "$(RNGCKPT_DIR=state rng-ckpt latest --json | jq .step)" 6
+    run -1 rng-ckpt latest --name other state
+    run -1 rng-ckpt latest missing
+    says "no checkpoint is recorded in $PWD/missing"
+}
+
+@test "a file that is cut, foreign or missing is status 1, with the cause" {
+    head -c 2000 three.ckpt >cut.ckpt
+    sed 's/"step":5/"step":6/' three.ckpt >altered.ckpt
+    zip -q other.zip one
+    mkdir packed && echo "a pickle, a pickle, a pickle, a pickle" >packed/data.pkl && zip -qr packed.ckpt packed
+    mkfifo fifo
+    while IFS='|' read -r path cause; do
+        for command in show verify export; do
+            run -1 rng-ckpt "$command" "$path"
+            says "$cause"
+        done
+    done <<'END'
+cut.ckpt|cut.ckpt is damaged: it is cut short
+altered.ckpt|its checksum differs
+plain.ckpt|saved without rng-ckpt
+other.zip|not one from torch.save
+packed.ckpt|compressed after torch.save
+fifo|not a regular file
+missing|missing does not exist
+packed|has no rng.json
+packed/data.pkl|has no sidecar
+END
+    run -1 rng-ckpt verify three cut.ckpt one
+    expect "$(count ": ok")" 2
+}
+
+@test "misuse is status 2" {
+    for arguments in "" frobnicate show "show a b" "diff a" "show --colour a" "show --name x a" "latest --name" \
+        "latest --name ../x state" latest; do
+        # shellcheck disable=SC2086
+        run -2 env -u RNGCKPT_DIR rng-ckpt $arguments
+    done
+    run -0 rng-ckpt --help
+    run -1 sh -c 'rng-ckpt export three >/dev/full'
+}
+
+@test "text from a file cannot steer the terminal" {
+    sed -i 's/"host":"n2"/"host":"\\u001b[2J%n"/' three.rng.json
+    run -0 rng-ckpt show three
+    says "?[2J%n"
+}
