@@ -13,7 +13,7 @@ bin_PROGRAMS =
 check_PROGRAMS =
 noinst_LTLIBRARIES =
 CLEANFILES =
-EXTRA_DIST = README.md dev scripts docs examples .clang-format
+EXTRA_DIST = README.md dev scripts docs examples .clang-format .clang-tidy
 TESTS =
 
 include lib/local.mk
@@ -29,6 +29,6 @@ dist-hook:
 
 # For the linters.
 print-flags:
-	@echo $(DEFS) $(AM_CPPFLAGS)
+	@printf "%s\n" $(DEFS) $(AM_CPPFLAGS)
 
 .PHONY: print-flags

@@ -30,13 +30,13 @@ static void move_aside(const char *dir, const char *node, const char *name)
 void leftovers_clear(spank_t spank)
 {
     const slurm_conf_t *conf = dlsym(RTLD_DEFAULT, "slurm_conf");
-    const char *node = step_variable(spank, "SLURMD_NODENAME"); /* slurmstepd has set it */
+    const char *node = env_text("SLURMD_NODENAME"); /* slurmstepd's own, not the job's */
     uint32_t job = 0;
     uint32_t step = 0;
     uid_t uid = 0;
     char name[96];
-    if (!conf || !node || strchr(node, '/') || node[0] == '.' || spank_get_item(spank, S_JOB_ID, &job) ||
-        spank_get_item(spank, S_JOB_STEPID, &step) || spank_get_item(spank, S_JOB_UID, &uid))
+    if (!conf || !node || spank_get_item(spank, S_JOB_ID, &job) || spank_get_item(spank, S_JOB_STEPID, &step) ||
+        spank_get_item(spank, S_JOB_UID, &uid))
         return;
     text_format(name, sizeof name, "stepd.slurm.pmix.%u.%u", job, step);
     move_aside(conf->slurmd_spooldir, node, name);

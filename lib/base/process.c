@@ -85,8 +85,9 @@ int process_run(const process_t *process, char *output, size_t size, rngckpt_err
     close(ends[1]);
     deadline_t deadline = deadline_in(process->timeout);
     read_output(ends[0], output, size, &deadline);
+    bool ended = reap(child, &status, &deadline);
     close(ends[0]);
-    if (reap(child, &status, &deadline))
+    if (ended)
         return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
     kill(-child, SIGKILL);
     kill(child, SIGKILL);
