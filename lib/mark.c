@@ -16,8 +16,9 @@ static int mark_path(const rngckpt_t *ctx, const char *suffix, path_t *path, rng
 static int attach(rngckpt_t *ctx, rngckpt_error_t *err)
 {
     path_t path;
-    if (context_enter(ctx, err) || ctx->region.header)
-        return err->code;
+    int code = context_enter(ctx, err);
+    if (code || ctx->region.header)
+        return code;
     if (mark_path(ctx, "lock", &path, err) || lock_take(path.text, &ctx->settings.job, &ctx->mark_lock, err) ||
         mark_path(ctx, "json", &path, err) ||
         region_attach(&ctx->region, path.text, ctx->info.rank, ctx->info.world_size, err))

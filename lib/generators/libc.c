@@ -58,7 +58,7 @@ static int random_set(void *arg, const void *state, size_t size, rngckpt_error_t
 
 static int random_seed(void *arg, const uint8_t *seed, rngckpt_error_t *err)
 {
-    int32_t words[RANDOM_MAX_WORDS];
+    int32_t words[RANDOM_MAX_WORDS] = {0};
     uint32_t seeds[RNGCKPT_SEED_SIZE / sizeof(uint32_t)];
     size_t size = sizeof words;
     memcpy(seeds, seed, sizeof seeds);

@@ -47,13 +47,11 @@ static int parse_items(const bytes_t *text, json_t *items, rngckpt_error_t *err)
         size_t used = 0;
         rngckpt_error_t cause;
         json_t *item = jsonx_parse(text->data + at, text->size - at, &used, &cause);
-        int code = 0;
-        if (!item && cause.code == RNGCKPT_ERR_MEMORY)
-            code = error_memory(err);
-        else if (!headed)
+        bool starved = item ? headed && jsonx_text(item, "save_id") && json_array_append(items, item) != 0
+                            : cause.code == RNGCKPT_ERR_MEMORY;
+        int code = starved ? error_memory(err) : 0;
+        if (!code && !headed)
             code = jsonx_check_format(item, FORMAT_RECORD, err);
-        else if (jsonx_text(item, "save_id") && json_array_append(items, item) != 0)
-            code = error_set(err, RNGCKPT_ERR_MEMORY, "out of memory");
         at += item ? used : 1 + strcspn(text->data + at + 1, "\n");
         at = at < text->size ? at : text->size;
         headed = true;

@@ -109,7 +109,7 @@ static int read_head(const char *path, head_t *head, rngckpt_error_t *err)
 static int relate(const sidecar_t *sidecar, head_t *head, const stamp_t *foreign, bool *keep, rngckpt_error_t *err)
 {
     stamp_t stamp = sidecar_stamp(sidecar);
-    head_t earlier;
+    head_t earlier = {0};
     rngckpt_error_t cause;
     *keep = true;
     if (!stamp.text[0])

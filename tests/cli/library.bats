@@ -98,5 +98,5 @@ fsync(>)'
     says "ck.rng.json: No space left on device"
     says "default.lock: Read-only file system"
     says "$(driver draw,1 print)"
-    expect "$(count tmp)" 0
+    expect "$(count "\.tmp$")" 0
 }

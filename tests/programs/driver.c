@@ -160,7 +160,7 @@ static int run_library_command(char **word)
     else if (!strcmp(word[0], "random"))
         check(rngckpt_add_random(ctx, &err));
     else if (!strcmp(word[0], "ballast"))
-        check(rngckpt_add_bytes(ctx, "ballast", calloc(1, (size_t)number(word[1])), (size_t)number(word[1]), &err));
+        check(rngckpt_add_bytes(ctx, "ballast", calloc(1, (size_t)number(word[1]) + 1), (size_t)number(word[1]), &err));
     else if (!strcmp(word[0], "exchange"))
         printf("%u exchange %s connected %u\n", rank, rngckpt_info(ctx)->exchange, rngckpt_info(ctx)->connected);
     else

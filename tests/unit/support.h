@@ -37,8 +37,8 @@ void put_checkpoint(const char *path, const char *text);
  * rank leaves its outcome here. */
 typedef struct {
     rngckpt_t *ctx;
-    uint32_t rank;
     uint64_t value;
+    uint32_t rank;
     rngckpt_error_t err;
     int warnings;
     char warning[1024];
