@@ -2,6 +2,7 @@
  * records what rank 0 answers and replays it to the others. So it times every rank's own work, and no network. */
 #include "measure.h"
 
+#include <malloc.h>
 #include <sys/stat.h>
 
 enum {
@@ -97,6 +98,7 @@ static double build(uint32_t ranks, int report)
     double memory = 0;
     struct stat manifest = {0};
     rngckpt_buffer_t *entries = calloc(ranks, sizeof *entries);
+    malloc_trim(0);
     double base = megabytes(getpid(), "VmRSS:");
     check(!entries);
     stage.ranks = ranks;

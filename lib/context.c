@@ -90,16 +90,6 @@ const rngckpt_info_t *rngckpt_info(rngckpt_t *ctx)
     return &ctx->info;
 }
 
-int context_enter(const rngckpt_t *ctx, rngckpt_error_t *err)
-{
-    error_clear(err);
-    if (!ctx)
-        return error_set(err, RNGCKPT_ERR_USAGE, "the context is NULL; check the result of rngckpt_open");
-    if (ctx->owner != getpid())
-        return error_set(err, RNGCKPT_ERR_USAGE, "a forked child cannot use its parent's context");
-    return 0;
-}
-
 int context_round(rngckpt_t *ctx, round_t *round, rngckpt_error_t *err)
 {
     if (ctx->pending.code)

@@ -10,7 +10,7 @@
 #include "store/sidecar.h"
 
 #include <signal.h>
-#include <sys/types.h>
+#include <unistd.h>
 
 typedef struct {
     volatile sig_atomic_t requested;
@@ -52,7 +52,15 @@ struct rngckpt_context {
 };
 
 /* Start a public call: clear `err`, and refuse a NULL context or one from another process. */
-int context_enter(const rngckpt_t *ctx, rngckpt_error_t *err);
+static inline int context_enter(const rngckpt_t *ctx, rngckpt_error_t *err)
+{
+    error_clear(err);
+    if (!ctx)
+        return error_set(err, RNGCKPT_ERR_USAGE, "the context is NULL; check the result of rngckpt_open");
+    if (ctx->owner != getpid())
+        return error_set(err, RNGCKPT_ERR_USAGE, "a forked child cannot use its parent's context");
+    return 0;
+}
 
 /* A round that also carries the failure that rngckpt_fail or rngckpt_put has left. */
 int context_round(rngckpt_t *ctx, round_t *round, rngckpt_error_t *err);
