@@ -100,6 +100,18 @@ class Context:
         except Exception as error:
             self.fail(describe(error))
 
+    def unanimous(self, fact: bool) -> bool:
+        """Whether `fact` holds on every rank. Collective."""
+        if not fact:
+            self.fail("not on this rank")
+        try:
+            self.agree()
+        except Error as error:
+            if error.code != Code.GENERATOR:
+                raise
+            return False
+        return True
+
     def report(self, lead: str, doubts: Sequence[str]) -> None:
         """Have rank 0 warn of its doubts, or else of another rank's. Collective."""
         text = "; ".join(dict.fromkeys(doubts))

@@ -1,6 +1,7 @@
 """Runs a function on several ranks. They are forked, so torch and Lightning are imported once for all tests."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import pickle
@@ -51,6 +52,7 @@ def _rank_main(rank, size, directory, function, args, environment):
 
 def run(size, function, *args, environment=None):
     """Return `function(rank, *args)` of every rank. With more than one, torch.distributed has been started."""
+    gc.freeze()  # or a collection in each child copies the whole heap
     with tempfile.TemporaryDirectory() as directory:
         processes = [
             multiprocessing.get_context("fork").Process(

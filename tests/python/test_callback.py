@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -275,6 +276,20 @@ def test_a_rank_that_cannot_be_read_costs_no_checkpoint():
 
     assert ['"odd"' in text for text in ranks.run(2, job)[0]] == [True]
     assert torch.load("whole/00-003-epochs.ckpt")["global_step"] == 3
+
+
+def test_a_rank_that_comes_too_late_costs_no_checkpoint():
+    class Late(pl.Callback):
+        def on_save_checkpoint(self, trainer, *_):
+            while trainer.global_rank and not os.path.exists("whole/00-003-epochs.ckpt"):
+                time.sleep(0.01)
+
+    case = Case(ranks=2, saves=("epochs",), epochs=1)
+    first, _ = train(case, "whole", None, lambda pl: [Late(), *ours(pl)], {"RNGCKPT_TIMEOUT": "0.5"})
+    assert ["did not arrive" in text for text in first.warnings] == [True]
+    assert ["did not arrive" in text for text in train(case, "resumed", "whole/00-003-epochs.ckpt")[0].warnings] == [
+        True
+    ]
 
 
 def test_a_weights_only_checkpoint_is_left_alone_and_two_callbacks_are_one():

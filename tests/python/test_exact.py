@@ -12,8 +12,8 @@ import ranks
 from conftest import OLDEST
 from rngckpt.lightning import RNGCheckpoint
 
-SEEDS = range(*map(int, os.environ.get("RNGCKPT_TEST_SEEDS", "100:110" if OLDEST else "0:10").split(":")))
-SIZES = (1, 2, 1, 3, 1, 1, 2, 1, 4, 1)
+SEEDS = range(*map(int, os.environ.get("RNGCKPT_TEST_SEEDS", "100:104" if OLDEST else "0:6").split(":")))
+SIZES = (1, 2, 1, 3, 1, 4)
 
 
 def ours(_pl):

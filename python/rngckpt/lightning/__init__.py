@@ -109,6 +109,12 @@ class RNGCheckpoint:
         if self._keeper:
             self._keeper.start()
 
+    def on_validation_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if self._keeper:
+            self._keeper.run.after_validation_batch()
+
     def on_after_backward(self, trainer: Any, pl_module: Any) -> None:
         if self._keeper and not pl_module.automatic_optimization:
             self._keeper.run.unspent = list(trainer.optimizers)

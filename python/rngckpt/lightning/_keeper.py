@@ -79,9 +79,10 @@ class Keeper:
                 raise Error("it was saved on an exception, when ranks may be in the middle of different steps")
             entries = self._entries(self.run.snapshot(hook), checkpoint["global_step"])
             checkpoint.update(entries)
-            self._stored = entries if self.run.place else {}
+            self._stored = entries if self.run.stopping_at else {}
             self._unrecorded = True
-            self._watch_rest_of(hook)
+            if not (self.run.stopping_at or self.run.final):
+                self._watch_rest_of(hook)
         except Exception as error:
             reason = describe(error)
             if self.trainer.is_global_zero:
@@ -173,7 +174,7 @@ class Keeper:
         )
         if any(isinstance(callback, finders) for callback in self.trainer.callbacks):
             loop, doubts = None, [*doubts, "a finder callback reloads the model; run the Tuner before fit instead"]
-        if self._on_every_rank(loop is not None):
+        if context.unanimous(loop is not None):
             self._stored = {key: checkpoint[key] for key in (MANIFEST, RANK_DATA) if key in checkpoint}
             self._resume = Resume(self.run, context, entry, loop, data, doubts)
         else:
@@ -190,18 +191,6 @@ class Keeper:
         if kind != LOOP_KIND:
             raise Error(f'"{LOOP}" is of the kind {kind}; upgrade rng-ckpt', Code.VERSION)
         return _tree.decode(loop), _rank_data.pick(_tree.decode(entry.states[DATA][1]), values), doubts
-
-    def _on_every_rank(self, fact: bool) -> bool:
-        context = self.context()
-        if not fact:
-            context.fail("no")
-        try:
-            context.agree()
-        except Error as error:
-            if error.code != Code.GENERATOR:
-                raise
-            return False
-        return True
 
     def _run_loop(self, original: Callable[[], None]) -> None:
         if self.run.tuning:

@@ -42,9 +42,10 @@ class Run:
         self.unspent: list[Any] = []  # under manual optimization, the optimizers with gradients from after their step
         self.epoch_start: States = {}
         self.stopped_early_by: str | None = None
-        self.place: str | None = None  # set while we save from somewhere that is no hook
+        self.stopping_at: Snapshot | None = None  # set while we save on notice
         self.final: Snapshot | None = None
         self.after_batch: Callable[[], None] = lambda: None
+        self.after_validation_batch: Callable[[], None] = lambda: None
         self._callback = callback
         self._observe(loops.fit, "on_run_start", after=self._train_started)
         self._observe(loops.fit, "on_advance_start", before=self._epoch_starts)
@@ -130,7 +131,7 @@ class Run:
     # ---- Capturing.
 
     def snapshot(self, hook: Hook) -> Snapshot:
-        return self.final or self._snapshot(Hook(self.place) if self.place else hook)
+        return self.stopping_at or self.final or self._snapshot(hook)
 
     def _snapshot(self, hook: Hook, final: bool = False) -> Snapshot:
         states: States = {}
@@ -178,8 +179,10 @@ class Run:
         doubts += lost + self.layout.doubts + [doubt for feed in self.feeds.values() for doubt in feed.doubts()]
         if loops.validates_by_time():
             doubts.append("validation runs by the clock; give val_check_interval in batches")
-        if place == _hooks.BEFORE_VALIDATION and any(
-            config.reduce_on_plateau and config.interval == "step" for config in trainer.lr_scheduler_configs
+        if (
+            final
+            and place == _hooks.BEFORE_VALIDATION
+            and any(config.reduce_on_plateau and config.interval == "step" for config in trainer.lr_scheduler_configs)
         ):
             doubts.append("the plateau scheduler stepped after the request to stop; resume from an earlier checkpoint")
         return loop, data
