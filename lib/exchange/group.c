@@ -10,8 +10,6 @@
 #include <string.h>
 #include <sys/random.h>
 
-#define PMIX_BUDGET (UINT64_C(80) << 20)
-
 static int single_gather(void *arg, const rngckpt_buffer_t *mine, rngckpt_buffer_t *all, rngckpt_error_t *err)
 {
     (void)arg, (void)err;
@@ -101,9 +99,7 @@ static int name_run(void *arg, const rngckpt_buffer_t *requests, rngckpt_buffer_
 /* Peers learn of a failure at once when the connections end, so a broken group hangs up. */
 static int run(group_t *group, round_t *round, rngckpt_error_t *err)
 {
-    round->allowance = pmix_link_allowance(PMIX_BUDGET);
     int code = round_run(&group->channel, round, err);
-    group->allowance = round->allowance;
     if (group->channel.broken.code)
         direct_close(&group->direct, true);
     return code;
@@ -148,7 +144,7 @@ int group_round(group_t *group, round_t *round, rngckpt_error_t *err)
     if (round->purpose == PURPOSE_STOP && group->caller.gather && route_on_pmix(group) && !group->pinned)
         return run_aside(group, round, err);
     size_t weight = round->request.size > round->weight ? round->request.size : round->weight;
-    round->hold = route_on_pmix(group) && !group->pinned && (group->leave_early || weight >= group->allowance);
+    round->hold = route_on_pmix(group) && !group->pinned && (group->leave_early || weight >= group->channel.allowance);
     if (run(group, round, err) || !round->held)
         return err->code;
     round->hold = false;

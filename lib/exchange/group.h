@@ -22,8 +22,7 @@ typedef struct {
     bool no_sockets;
     bool routed;
     bool joined;
-    uint64_t allowance; /* the largest request that PMIx may still carry */
-    char run[33];       /* once joined, a random name that all ranks share */
+    char run[33]; /* once joined, a random name that all ranks share */
 } group_t;
 
 /* `group` must not move afterwards, and borrows `settings`. Reaches no other rank. */

@@ -250,10 +250,11 @@ void pmix_link_token(char *token, size_t size)
     text_format(token, size, "%.64s.%s", session.self.nspace, key(session.round).text);
 }
 
-/* The round's two fences, and the four that it takes to leave PMIx, all carry it. */
-uint64_t pmix_link_allowance(uint64_t budget)
+/* The round's two fences, and the six that it takes to leave PMIx, all carry it. */
+uint64_t pmix_link_allowance(void)
 {
-    const uint64_t copies = 6 * (uint64_t)COST_FACTOR;
+    const uint64_t budget = UINT64_C(80) << 20;
+    const uint64_t copies = 8 * (uint64_t)COST_FACTOR;
     uint64_t committed = session.cost + copies * session.live;
     return session.world_size && committed < budget ? (budget - committed) / copies / session.world_size : 0;
 }

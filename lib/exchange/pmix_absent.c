@@ -39,8 +39,7 @@ void pmix_link_token(char *token, size_t size)
         token[0] = '\0';
 }
 
-uint64_t pmix_link_allowance(uint64_t budget)
+uint64_t pmix_link_allowance(void)
 {
-    (void)budget;
     return 0;
 }

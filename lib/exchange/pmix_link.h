@@ -19,8 +19,8 @@ int pmix_link_read(uint32_t rank, bytes_t *out, rngckpt_error_t *err);
 /* A name that every rank can work out after a share, and that no other share of any step has. */
 void pmix_link_token(char *token, size_t size);
 
-/* How many bytes each rank may send in one more round before the shares cost each slurmstepd more than `budget`.
+/* How many bytes each rank may send in one more round before the shares cost each slurmstepd more than its budget.
  * Only rank 0, which reads every value, can tell. */
-uint64_t pmix_link_allowance(uint64_t budget);
+uint64_t pmix_link_allowance(void);
 
 #endif

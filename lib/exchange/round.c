@@ -1,6 +1,6 @@
 #include "exchange/round.h"
 
-#include "base/text.h"
+#include "exchange/pmix_link.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -176,7 +176,7 @@ int round_run(channel_t *channel, round_t *round, rngckpt_error_t *err)
         return break_off(channel, &cause, err);
     if (channel->requests) {
         bool failed = judge(channel, round, err) != 0;
-        header = (header_t){.held = round->held && !failed, .allowance = round->allowance};
+        header = (header_t){.held = round->held && !failed, .allowance = pmix_link_allowance()};
         if (failed || wrap_replies(channel, header, err)) {
             message = write_notice(&notice, header, err);
             round_reply_all(channel->requests, exchange->world_size, message.data, message.size);
@@ -187,6 +187,6 @@ int round_run(channel_t *channel, round_t *round, rngckpt_error_t *err)
     error_clear(err);
     int code = unwrap(&round->reply, &header, err);
     round->held = !code && header.held;
-    round->allowance = header.allowance;
+    channel->allowance = header.allowance;
     return code;
 }

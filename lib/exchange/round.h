@@ -31,7 +31,6 @@ typedef struct {
     size_t weight;          /* the bytes a rank that the replies will take, if that is more than the request */
     bool hold;              /* do not send over this exchange: the round only tells all ranks so */
     bool held;              /* out: some rank did that, and nothing was decided */
-    uint64_t allowance;     /* rank 0's is passed to all */
     rngckpt_buffer_t reply; /* out: valid until the next round */
 } round_t;
 
@@ -41,6 +40,7 @@ typedef struct {
     rngckpt_buffer_t *requests; /* on rank 0, two arrays of one item a rank */
     rngckpt_buffer_t *replies;
     bytes_t out;
+    uint64_t allowance; /* the largest request that PMIx may still carry, as rank 0 told in the last round */
 } channel_t;
 
 int channel_init(channel_t *channel, uint32_t rank, uint32_t world_size, rngckpt_error_t *err);
