@@ -11,7 +11,7 @@ from ._messages import Error, ResumeWarning
 
 __all__ = ["Error", "ResumeWarning", "latest", "register", "restore", "save", "should_stop"]
 
-_FRAMEWORKS = ("lightning",)
+_FRAMEWORKS = ("accelerate", "fabric", "lightning", "pytorch", "transformers")
 
 
 def __getattr__(name: str) -> Any:

@@ -10,8 +10,7 @@ import operator
 import os
 from typing import Any, NamedTuple, Union
 
-from . import _library, _process, _registry
-from ._holders import Generators
+from . import _library, _process, _registry, _training
 from ._messages import Error
 
 Checkpoint = Union[str, bytes, "os.PathLike[str]", "os.PathLike[bytes]", None]
@@ -57,7 +56,7 @@ def save(checkpoint: Checkpoint, step: int) -> None:
     path, number = None, 0
     with context.failing_together():
         path, number = _path(checkpoint), _step(step)
-        context.put(_registry.capture(_registry.registered, Generators({})))
+        _training.program.put(context, _training.program.capture(context))
     context.save(path, number)
 
 
@@ -79,11 +78,10 @@ def restore(checkpoint: Checkpoint, step: int | None = None) -> int | None:
         path, number = _path(checkpoint), _library.ANY_STEP if step is None else _step(step)
     try:
         entry = context.fetch(path, number)
-        doubts = _registry.restore(context, entry, _registry.registered, Generators({}))
+        _training.program.restore(context, entry)
     except Error as error:
         context.tolerate(error)
         return None
-    context.report("this resume may not be exact", doubts)
     return entry.step
 
 
@@ -95,4 +93,7 @@ def should_stop() -> bool:
     context = _process.context()
     for number in _process.warning_signals():
         _process.listen(number)
-    return context.should_stop()
+    stop = context.should_stop()
+    if stop:
+        _training.note_stop()
+    return stop

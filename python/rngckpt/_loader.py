@@ -40,6 +40,8 @@ class Batches:
             raise StopIteration
         now = None
         if self._history.maxlen:
+            if walk.used == 1:  # datasets make their generators at first use
+                walk.generators.refresh()
             now = walk.generators.read() if walk.draws_here() else {}
             try:
                 self._history.append((walk.used, walk.cursor(), now))

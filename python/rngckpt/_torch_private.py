@@ -101,6 +101,15 @@ def drop_iterator(loader: Any) -> None:
         loader.next_iter_state, loader._initial_iter_for_state_dict = None, False
 
 
+def iterator_class() -> Any:
+    return _get(torch.utils.data, "dataloader._BaseDataLoaderIter")
+
+
+def dataset_in_use(iterator: Any) -> Any:
+    """The dataset of a loader's iterator that has given a batch, or None."""
+    return getattr(iterator, "_dataset", None) if getattr(iterator, "_num_yielded", 0) else None
+
+
 def check_fetchers() -> None:
     _get(torch.utils.data, "_DatasetKind.create_fetcher")
 
