@@ -18,7 +18,7 @@ from ._generators import States
 from ._holders import Generators, has_own_state, is_counter, own_state
 from ._messages import Error
 from ._passes import Indexed, Pass, Replayed, SamplerTap, Stateful
-from ._workers import Crew, Reporter
+from ._workers import Crew, Reporter, shielded
 
 _PARTS = ("generator", "dataset", "collate_fn", "sampler", "batch_sampler")
 _MEMORY_ROOM = 1 << 20
@@ -158,9 +158,9 @@ class Tracker:
         if crew := self._crew:
             crew.passes += 1
             substitutes["worker_init_fn"] = Reporter(crew.board, self.loader, crew.preload, again, self._own)
-        if not substitutes:
+        if not (substitutes or self._workers):
             return iter(self.loader)
-        with _torch_private.substituted(self.loader, **substitutes):
+        with shielded(), _torch_private.substituted(self.loader, **substitutes):
             return iter(self.loader)
 
     def _make_as_born(self, again: bool = False) -> Iterator[Any]:

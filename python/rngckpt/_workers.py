@@ -10,15 +10,16 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import marshal
+import signal
 import struct
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 
-from . import _torch_private, _tree
+from . import _process, _torch_private, _tree
 from ._generators import States
 from ._holders import Generators, own_state
 from ._memory import PREFIX, Memory
@@ -89,6 +90,22 @@ class Board:
         if entry[1] is None:
             raise Error(f"the state of worker {worker} cannot be read, or has outgrown {self._room} bytes")
         return dict(marshal.loads(entry[1]))
+
+
+@contextlib.contextmanager
+def shielded() -> Iterator[None]:
+    """Workers started in the block never get the warning signal, which Slurm sends to every process of a task.
+
+    It would kill a worker that is spawned, or forked before the handler is there. This process gets it afterwards.
+    """
+    numbers: set[int] = set()
+    with contextlib.suppress(KeyError):  # the library refuses a bad RNGCKPT_SIGNAL
+        numbers = set(_process.warning_signals()) - {signal.SIGTERM}  # torch ends workers by that one
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def wait_for(condition: Callable[[], Any]) -> Any:

@@ -18,7 +18,7 @@ write_torchrun() {
 nodes=$1 ranks=$(($2 - ${SLURM_PROCID:-0}))
 shift 2
 exec python -m torch.distributed.run --nnodes="$nodes" --nproc-per-node="$ranks" --local-addr=127.0.0.1 \
-    --rdzv-backend=c10d --rdzv-conf=store_type=file,last_call_timeout=0 --rdzv-endpoint="${RENDEZVOUS#file://}.agents" "$@"
+    --rdzv-backend=c10d --rdzv-conf=store_type=file --rdzv-endpoint="${RENDEZVOUS#file://}.agents" "$@"
 END
     chmod +x torchrun
 }

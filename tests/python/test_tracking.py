@@ -1,6 +1,7 @@
 """What tracking does about programs and checkpoints that it cannot resume exactly, and about bad arguments."""
 
 import json
+import multiprocessing
 import os
 import random
 import shutil
@@ -115,6 +116,17 @@ def test_a_loop_that_is_left_on_the_warning_signal_goes_on():
         return loader.position, seen + listed(loader) == whole
 
     assert heard(job) == ((1, True), [])
+
+
+def test_workers_outlive_the_warning_signal():
+    def job():
+        batches = iter(tracked(num_workers=1, prefetch_factor=1))
+        next(batches)
+        (worker,) = multiprocessing.active_children()
+        os.kill(worker.pid, signal.SIGUSR1)
+        return len(listed(batches)), signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+    assert ranks.alone(job) == (3, set())
 
 
 def test_an_untracked_loader_is_named_at_the_save_and_again_at_the_resume():
