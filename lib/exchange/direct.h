@@ -6,7 +6,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 
-#define DIRECT_CHILDREN 64
+#define DIRECT_CHILDREN 256
 
 typedef struct {
     uint32_t rank;

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 enum {
-    VISITORS = 2 * DIRECT_CHILDREN
+    VISITORS = DIRECT_CHILDREN + 32
 };
 
 typedef struct {

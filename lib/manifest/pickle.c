@@ -37,8 +37,9 @@ static bool skip(const uint8_t **position, const uint8_t *end, rngckpt_buffer_t 
             return false;
     for (unsigned line = 0; line < operands[form].lines; line++) {
         at = memchr(at, '\n', (size_t)(end - at));
-        if (!at++)
+        if (!at)
             return false;
+        at++;
     }
     uint64_t size = operands[form].fixed;
     if ((size_t)(end - at) < operands[form].counted)

@@ -31,8 +31,9 @@ recorded() { rng-ckpt show "$1" | sed -n 's/^exchange *//p'; }
 }
 
 @test "more ranks than one level of the tree holds" {
-    RNGCKPT_EXCHANGE=direct srun --rng-ckpt=state -N4 -n70 driver draw,2 checkpoint,-
-    expect "$(RNGCKPT_EXCHANGE=direct srun --rng-ckpt=state -N4 -n70 driver resume print | results)" "$(uninterrupted 70 2)"
+    export SLURM_OVERCOMMIT=1
+    RNGCKPT_EXCHANGE=direct run -0 srun --rng-ckpt=state -N4 -n260 driver draw,2 checkpoint,- draw,1 resume print
+    expect "$(results <<<"$output")" "$(uninterrupted 260 2)"
 }
 
 @test "behind a firewall the job goes on through files, and without a directory on PMIx" {

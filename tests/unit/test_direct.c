@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 enum {
-    RANKS = 150
+    RANKS = 300
 };
 
 static const secret_t secret = {"the ranks' secret"};
@@ -83,7 +83,7 @@ static void run_and_expect_answers(uint32_t count)
 static void messages_reach_their_ranks(void **state)
 {
     (void)state;
-    const uint32_t counts[] = {2, 65, 66, RANKS};
+    const uint32_t counts[] = {2, 257, 258, RANKS};
     for (size_t i = 0; i < COUNT(counts); i++) {
         prepare(counts[i], 60);
         run_and_expect_answers(counts[i]);
@@ -93,7 +93,7 @@ static void messages_reach_their_ranks(void **state)
 static void the_tree_holds_every_rank_once(void **state)
 {
     (void)state;
-    const uint32_t counts[] = {1, 2, 64, 4161, 4162, 65536};
+    const uint32_t counts[] = {1, 2, 256, 65793, 65794};
     for (size_t i = 0; i < COUNT(counts); i++) {
         uint32_t children = 0;
         for (uint32_t rank = 0; rank < counts[i]; rank++) {
@@ -111,7 +111,7 @@ static void the_tree_holds_every_rank_once(void **state)
 static void strangers_are_told_nothing_and_delay_no_rank(void **state)
 {
     (void)state;
-    int strangers[140];
+    int strangers[300];
     uint32_t claim[9] = {1};
     deadline_t deadline = deadline_in(60);
     prepare(3, 60);
