@@ -27,6 +27,8 @@ static int load(rngckpt_t *ctx, const source_t *source, manifest_t *manifest, rn
         int code = sidecar_load(&sidecar, source->step, manifest, err);
         if (code == RNGCKPT_NONE)
             ctx->foreign = sidecar_stamp(&sidecar);
+        if (code == 0 && source->step == RNGCKPT_ANY_STEP)
+            sidecar_warn_if_changed(&sidecar, &manifest->head, &ctx->settings.warner);
         return code;
     }
     if (!source->memory->data)

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -95,4 +96,19 @@ int process_run(const process_t *process, char *output, size_t size, rngckpt_err
     reap(child, &status, &deadline);
     error_format(err, RNGCKPT_ERR_TIMEOUT, "%s did not end within %g s", process->argv[0], process->timeout);
     return -1;
+}
+
+double process_age(void)
+{
+    char text[1024] = "";
+    struct timespec now;
+    int fd = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
+    const char *field = fd >= 0 && read(fd, text, sizeof text - 1) > 0 ? strrchr(text, ')') : NULL;
+    if (fd >= 0)
+        close(fd);
+    for (int number = 2; field && number < 22; number++) /* field 22 is the start, in ticks since boot */
+        field = strchr(field + 1, ' ');
+    if (!field || clock_gettime(CLOCK_BOOTTIME, &now) != 0)
+        return 365 * 86400.0;
+    return (double)now.tv_sec - (double)strtoull(field, NULL, 10) / (double)sysconf(_SC_CLK_TCK);
 }

@@ -1,4 +1,4 @@
-/* Run a program, without a shell, under a time limit. */
+/* Processes: running a program, without a shell, under a time limit. */
 #ifndef RNGCKPT_BASE_PROCESS_H
 #define RNGCKPT_BASE_PROCESS_H
 
@@ -20,5 +20,8 @@ typedef struct {
  * `err` set. `output` gets as much of its standard output and error as fits, and a NUL. The program inherits no other
  * descriptor. One that runs out of time is killed, and is not waited for if it is stuck in the kernel. */
 int process_run(const process_t *process, char *output, size_t size, rngckpt_error_t *err);
+
+/* Seconds since this process began, or a year if that cannot be told. */
+double process_age(void);
 
 #endif

@@ -30,12 +30,10 @@ void head_write(const head_t *head, const char *format, bytes_t *out)
                             "save_id", head->save.id, "exchange", jsonx_lossy(head->exchange), "step",
                             (json_int_t)head->save.step, "world_size", (json_int_t)head->save.world_size, "job", "id",
                             jsonx_lossy(head->job.id), "restart", (json_int_t)head->job.restart, "time", head->time));
-    if (head->replaces.text[0]) {
-        bytes_add_text(out, ",\"replaces\":");
-        jsonx_add(out, json_string(head->replaces.text));
+    if (head->replaces.text[0] || head->follows.text[0]) {
+        bytes_add_text(out, head->follows.text[0] ? ",\"follows\":" : ",\"replaces\":");
+        jsonx_add(out, json_string(head->follows.text[0] ? head->follows.text : head->replaces.text));
     }
-    if (head->checkpoint_first)
-        bytes_add_text(out, ",\"checkpoint_first\":true");
     bytes_add_text(out, ",\"ranks\":[\n");
 }
 
@@ -78,6 +76,6 @@ int head_read(const json_t *root, const char *format, head_t *head, rngckpt_erro
     copy_text(head->exchange, sizeof head->exchange, root, "exchange");
     copy_text(head->time, sizeof head->time, root, "time");
     copy_text(head->replaces.text, sizeof head->replaces.text, root, "replaces");
-    head->checkpoint_first = json_is_true(json_object_get(root, "checkpoint_first"));
+    copy_text(head->follows.text, sizeof head->follows.text, root, "follows");
     return 0;
 }

@@ -25,8 +25,8 @@ typedef struct {
     char exchange[64];
     job_t job;
     char time[32];
-    stamp_t replaces;      /* the checkpoint that had this name at the save, and was still to be overwritten */
-    bool checkpoint_first; /* the program writes its checkpoint before it saves */
+    stamp_t replaces; /* the checkpoint that had this name at the save, and was still to be overwritten */
+    stamp_t follows;  /* or, if the program writes before it saves, the checkpoint that it had just written */
 } head_t;
 
 void head_set_time(head_t *head);

@@ -84,6 +84,8 @@ int search_name(const char *dir, const char *name, const warner_t *warner, found
         return error_set(err, RNGCKPT_NONE, "no checkpoint is recorded in %s", dir);
     if (search.damage.code)
         warner_say(warner, "going back to step %lld, because %s", (long long)found->head.save.step, search.damage.text);
+    sidecar_t sidecar = {.checkpoint = found->checkpoint};
+    sidecar_warn_if_changed(&sidecar, &found->head, warner);
     error_clear(err);
     return 0;
 }

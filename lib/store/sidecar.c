@@ -1,11 +1,13 @@
 #include "store/sidecar.h"
 
+#include "base/process.h"
 #include "base/text.h"
 #include "store/torch_file.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 
 static int name_files(sidecar_t *sidecar, const char *start, const char *joint, rngckpt_error_t *err)
 {
@@ -105,6 +107,14 @@ static int read_head(const char *path, head_t *head, rngckpt_error_t *err)
     return code;
 }
 
+/* The margin allows for a file server whose clock is behind. */
+static bool predates_process(const char *path)
+{
+    const double margin = 60;
+    struct stat status;
+    return stat(path, &status) == 0 && difftime(time(NULL), status.st_mtime) > process_age() + margin;
+}
+
 /* Note in `head` how the checkpoint stands, and say whether the current manifest is the one to keep. */
 static int relate(const sidecar_t *sidecar, head_t *head, const stamp_t *foreign, bool *keep, rngckpt_error_t *err)
 {
@@ -121,10 +131,10 @@ static int relate(const sidecar_t *sidecar, head_t *head, const stamp_t *foreign
         code = read_head(sidecar->previous.text, &earlier, &cause);
     if (code == RNGCKPT_ERR_MEMORY)
         return error_memory(err);
-    /* A checkpoint that precedes the first manifest of its name shows the program's order. */
-    head->checkpoint_first = code ? !same_file(&stamp, foreign) : earlier.checkpoint_first;
-    if (!head->checkpoint_first)
-        head->replaces = stamp;
+    /* The first manifest of a name settles the program's order: was the checkpoint already written by this run? */
+    bool written = code ? !same_file(&stamp, foreign) && !predates_process(sidecar->checkpoint.text)
+                        : earlier.follows.text[0] != '\0';
+    *(written ? &head->follows : &head->replaces) = stamp;
     return 0;
 }
 
@@ -143,6 +153,16 @@ int sidecar_write(const sidecar_t *sidecar, head_t *head, const stamp_t *foreign
     free(pieces);
     bytes_free(&first_line);
     return code;
+}
+
+void sidecar_warn_if_changed(const sidecar_t *sidecar, const head_t *head, const warner_t *warner)
+{
+    stamp_t stamp = sidecar_stamp(sidecar);
+    if (head->follows.text[0] && stamp.text[0] && !same_file(&stamp, &head->follows))
+        warner_say(warner,
+                   "%s was copied or written again after the states of step %lld were saved; a resume is exact only if "
+                   "it still holds that step",
+                   sidecar->checkpoint.text, (long long)head->save.step);
 }
 
 int sidecar_check_step(const manifest_t *manifest, int64_t step, rngckpt_error_t *err)

@@ -31,6 +31,9 @@ int sidecar_load(const sidecar_t *sidecar, int64_t step, manifest_t *manifest, r
 /* Load one file: a manifest, or a file from torch.save that holds one. */
 int sidecar_load_file(const char *path, manifest_t *manifest, rngckpt_error_t *err);
 
+/* For a caller that has not named the step: a program that writes first may have been killed before it saved. */
+void sidecar_warn_if_changed(const sidecar_t *sidecar, const head_t *head, const warner_t *warner);
+
 /* Refuse a manifest that is not for `step`. */
 int sidecar_check_step(const manifest_t *manifest, int64_t step, rngckpt_error_t *err);
 

@@ -4,6 +4,8 @@
 
 load helpers
 
+setup_file() { ((EUID == 0)) || [[ ${CI:-} ]] || skip "needs root"; }
+
 # Submitting from the variable goes past the check at submit, as a directory that changes later does.
 hostile() { run as_user env SLURM_RNGCKPT_DIR="$1" timeout 60 srun -N2 -n2 "${@:2}"; }
 
@@ -14,7 +16,6 @@ nodes_are_healthy() {
 }
 
 setup_secret() {
-    ((EUID == 0))
     mkdir -m 700 secret
     RNGCKPT_DIR=secret driver draw,4242 checkpoint,secret/classified
     before=$(find secret -printf '%p %s %T@\n')

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <utime.h>
 
 /* Each word of a history is one event. The value saved at a step is the step.
  *   a3   save step 3 for the checkpoint "a" ("-" is none)
@@ -16,6 +17,7 @@
  *   !    the program is killed and started again
  *   r    it tries to restore "a"
  *   xa   the manifest of "a" is damaged
+ *   oa   the checkpoint "a" is made years old
  *   da   the checkpoint "a" is deleted */
 static const struct {
     const char *behaviour;
@@ -33,6 +35,8 @@ static const struct {
     {"two names in turn, killed before the rename", "a1 A b2 B a3", "b", 2, 0},
     {"a later run at an earlier step is the latest", "a5 A ! b1 B", "b", 1, 0},
     {"a program that writes first and saves after", "A a1 A a2 ! A a3", "a", 3, 0},
+    {"such a program, killed before it saves, is warned", "A a1 A a2 A", "a", 2, 1},
+    {"a leftover from long ago is not taken for just written", "A oa a1 A a2", "a", 1, 0},
     {"an old checkpoint is not taken for the new save's", "A ! r a1", "", -RNGCKPT_NONE, 0},
     {"a damaged one is passed over aloud", "a1 A b2 B xb", "a", 1, 1},
     {"a deleted one is passed over", "a1 A b2 B db", "a", 1, 0},
@@ -44,7 +48,7 @@ static const struct {
 
 static void happen(rank_t *rank, const char *word)
 {
-    char name[64] = {word[word[0] == 'x' || word[0] == 'd']};
+    char name[64] = {word[strchr("xod", word[0]) != NULL]};
     if (word[0] == '!') {
         rngckpt_close(rank->ctx);
         rank_open(rank);
@@ -53,6 +57,8 @@ static void happen(rank_t *rank, const char *word)
     } else if (word[0] == 'x') {
         text_format(name, sizeof name, "%s.rng.json", word[1] == '-' ? "state/default" : word + 1);
         edit_text(name, "\"sha256\":\"", "\"sha256\":\"0");
+    } else if (word[0] == 'o') {
+        assert_int_equal(utime(name, &(struct utimbuf){1000000000, 1000000000}), 0);
     } else if (word[0] == 'd') {
         assert_int_equal(unlink(name), 0);
     } else if (word[1]) {
