@@ -69,32 +69,36 @@ def put_back(things: Mapping[str, Any], held: Generators, states: States) -> lis
     return held.write({name: state for name, state in rest.items() if not name.startswith(RESERVED_PREFIX)})
 
 
-def restore(
-    context: Context, entry: Entry, things: Mapping[str, Any], held: Generators, searched: bool = False
-) -> list[str]:
-    """Set every rank from its entry, or raise on every rank with nothing changed. Return this rank's doubts.
+def snapshot(entry: Entry, things: Mapping[str, Any], held: Generators) -> States:
+    """What `put_back` needs to undo `apply`."""
+    _generators.process_wide(entry.states)
+    return {**read(things), **held.read()}
 
-    With `searched` the saved generators were found, not registered, so one that is gone is a doubt and no error.
-    """
+
+def apply(entry: Entry, things: Mapping[str, Any], held: Generators) -> list[str]:
+    """Set this rank from its entry, and return its doubts. A saved generator that is gone is one of them."""
+    if entry.new_rank_seed:
+        held.seed(entry.new_rank_seed)
+        for name, thing in things.items():
+            _generators.seed(thing, name, entry.new_rank_seed)
+        return []
+    doubts = _environment.doubts(entry.states.get(_environment.NAME))
+    doubts += [f'"{name}" is not in the checkpoint' for name in held.held() if name not in entry.states]
+    for name in put_back(things, held, entry.states):
+        if name == "torch.cuda":
+            doubts.append("the checkpoint was saved on a GPU, and this rank has none")
+        else:
+            doubts.append(f'"{name}" is in the checkpoint, but not in the program; make it before training')
+    return doubts
+
+
+def restore(context: Context, entry: Entry, things: Mapping[str, Any], held: Generators) -> list[str]:
+    """Set every rank from its entry, or raise on every rank with nothing changed. Return this rank's doubts."""
     before: States | None = None
     doubts = []
     with context.failing_together():
-        _generators.process_wide(entry.states)
-        before = capture(things, held)
-        if entry.new_rank_seed:
-            held.seed(entry.new_rank_seed)
-            for name, thing in things.items():
-                _generators.seed(thing, name, entry.new_rank_seed)
-        else:
-            doubts = _environment.doubts(entry.states.get(_environment.NAME))
-            doubts += [f'"{name}" is not in the checkpoint' for name in held.held() if name not in entry.states]
-            for name in put_back(things, held, entry.states):
-                if name == "torch.cuda":
-                    doubts.append("the checkpoint was saved on a GPU, and this rank has none")
-                elif searched:
-                    doubts.append(f'"{name}" is in the checkpoint, but not in the program; make it before training')
-                else:
-                    raise Error(f'"{name}" is in the checkpoint, but is not registered; register it before restoring')
+        before = snapshot(entry, things, held)
+        doubts = apply(entry, things, held)
     try:
         context.agree()
     except BaseException:

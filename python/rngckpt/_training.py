@@ -174,31 +174,50 @@ class Training:
 
     def restore(self, context: Context, entry: Entry) -> None:
         """Set every rank from its entry, or raise on every rank with no generator changed. Collective."""
-        saved: dict[str, Any] = {"models": [], "loaders": {}}
+        things, held = _registry.registered, self.generators()
+        before: States | None = None
+        saved: dict[str, Any] = {}
         doubts: list[str] = []
-        held, before = self.generators(), {}
-        with context.failing_together():
+        failure = ""
+        try:
             saved = self.saved(entry)
             doubts += saved["doubts"] + ([] if entry.resized else self._mismatches(saved))
             self._check_registered(entry, saved["found"])
-            if saved["loaders"]:
-                before = _registry.capture(_registry.registered, held)
-        doubts += _registry.restore(context, entry, _registry.registered, held, searched=True)
-        if self.loaders or self.models:  # the same on every rank
-            try:
-                with context.failing_together():
-                    for label, state in saved["loaders"].items():
-                        doubts += self.loaders[label].rng_restore(state)
-                    if saved["loaders"]:  # going back into a pass draws
-                        _registry.put_back(_registry.registered, held, entry.states)
-                context.agree()
-            except Error:
-                if before:
-                    _registry.put_back(_registry.registered, held, before)
-                raise
-            for model, state in zip(self.models, saved["models"]):
-                doubts += model.restore(state)
+            before = _registry.snapshot(entry, things, held)
+            doubts += _registry.apply(entry, things, held)
+        except Exception as error:
+            failure = describe(error)
+        try:
+            if context.unanimous(not (failure or doubts or self.models or self.loaders)):
+                return  # one round has settled the usual case
+            if failure:
+                context.fail(failure)
+            context.agree()
+            doubts += self._restore_loaders(context, saved["loaders"])
+        except BaseException:
+            if before is not None:
+                _registry.put_back(things, held, before)
+            raise
+        if saved["loaders"]:  # going back into a pass draws
+            _registry.put_back(things, held, entry.states)
+        for model, state in zip(self.models, saved["models"]):
+            doubts += model.restore(state)
         context.report("this resume may not be exact", doubts)
+
+    def _restore_loaders(self, context: Context, states: dict[str, Any]) -> list[str]:
+        """On every rank or on none, since ranks with different numbers of batches would hang."""
+        doubts, before = [], {}
+        with context.failing_together():
+            for label, state in states.items():
+                before[label] = self.loaders[label].rng_state(_stopping)
+                doubts += self.loaders[label].rng_restore(state)
+        try:
+            context.agree()
+        except Error:
+            for label, state in before.items():
+                self.loaders[label].rng_restore(state)
+            raise
+        return doubts
 
     @staticmethod
     def _check_registered(entry: Entry, found: list[str]) -> None:

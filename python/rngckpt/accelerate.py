@@ -53,6 +53,7 @@ class _Keeper:
             entry = context.fetch(os.fsencode(self._directory), _library.ANY_STEP)
             with context.failing_together():
                 self._check_same_save(before, loaded, {} if entry.resized else entry.states)
+            context.agree()
             self.training.restore(context, entry)
         except Error as error:
             held.write(before)

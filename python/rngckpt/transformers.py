@@ -199,6 +199,7 @@ class _Keeper:
             for key in self._place.get("evaluation", ()):
                 self._trainer.get_eval_dataloader(key or None)
         try:
+            context.agree()
             self._training.restore(context, entry)
         except Error as error:
             context.tolerate(error)

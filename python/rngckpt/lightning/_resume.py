@@ -30,7 +30,7 @@ def restore_generators(run: Run, context: Context, entry: Entry) -> list[str]:
     states = {n: s for n, s in entry.states.items() if not n.startswith("callbacks[") or n.startswith(callbacks)}
     try:
         entry = entry._replace(states=states)
-        return _registry.restore(context, entry, _registry.registered, run.generators(), searched=True)
+        return _registry.restore(context, entry, _registry.registered, run.generators())
     except Error as error:
         context.tolerate(error)
         return []
