@@ -4,12 +4,9 @@
 source "$root/scripts/lib/image.sh"
 
 dev_container() {
-    local wanted=trixie
-    if [[ ${1:-} == --base ]]; then
-        wanted=${2:-}
-        [[ $wanted ]] || die "--base needs a Debian suite or an image"
-        shift 2
-    fi
+    local wanted
+    read_base_option "$@"
+    [[ ${1:-} != --base ]] || shift 2
     case ${1:-} in
     "" | test) ;;
     exec) (($# > 1)) || die "container exec needs a command" ;;
@@ -17,10 +14,11 @@ dev_container() {
     esac
     choose_engine
     choose_base "$wanted"
-    build_image cluster
     if [[ ${1:-} == test ]]; then
-        run_image --entrypoint tini "$image" -- ./dev test "${2:-cluster}" "${@:3}" </dev/null
+        build_image tests
+        run_image "$image" ./dev test "${2:-cluster}" "${@:3}" </dev/null
     else
+        build_image cluster
         run_image "$image" "${@:2}"
     fi
 }

@@ -24,6 +24,13 @@ choose_engine() {
     engine_limits=(--ulimit nofile=4096:4096 --ulimit nproc=4096:4096)
 }
 
+# read_base_option [--base SUITE|IMAGE] ...: sets `wanted`.
+read_base_option() {
+    wanted=trixie
+    [[ ${1:-} != --base ]] || wanted=${2:-}
+    [[ $wanted ]] || die "--base needs a Debian suite or an image"
+}
+
 # The mirror from which this machine gets Debian, if it does.
 debian_mirror() {
     command -v apt-get >/dev/null || return 0

@@ -44,6 +44,16 @@ as_user() {
     if ((EUID == 0)); then setpriv --reuid=nobody --regid=nogroup --clear-groups env HOME=/ "$@"; else "$@"; fi
 }
 
+# For --export=NONE, newer releases of slurmd read the login environment in a new namespace, and exit if they may not
+# make one, as in a container. NIL drops the same variables, and reads none.
+no_export() {
+    if [[ $(scontrol --version) == *" 22."* ]] || unshare --pid --mount --fork true 2>/dev/null; then
+        echo --export=NONE
+    else
+        echo --export=NIL
+    fi
+}
+
 # The pids of a job's processes of one name, on one node or on all.
 job_pids() {
     local pid

@@ -57,7 +57,10 @@ export OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_pml=ob1 OMP
 
 @test "MPI: opened before MPI_Init or after, closed before MPI_Finalize or after, or on MPI's own exchange" {
     build mpi_order tests/programs/mpi_order.c mpicc
-    for order in "open init save finalize save close" "init open save close finalize" "open save init save finalize close"; do
+    orders=("open init save finalize save close" "init open save close finalize")
+    # Open MPI 5 does not learn its rank if anything has connected to PMIx before MPI_Init.
+    [[ $(mpirun --version) != *") 4."* ]] || orders+=("open save init save finalize close")
+    for order in "${orders[@]}"; do
         # shellcheck disable=SC2086
         run -0 timeout 60 srun --rng-ckpt -N2 -n4 mpi_order $order
         expect "$(count "sum 6$") $(count "restored over pmix$")" "4 $((4 * $(grep -o save <<<"$order" | wc -l)))"

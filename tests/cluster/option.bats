@@ -29,7 +29,7 @@ show='echo "$RNGCKPT_DIR $RNGCKPT_RESTART ${PMIX_RANK:+pmix}"'
 }
 
 @test "--export=NONE loses nothing, in the script or in its steps" {
-    finish "$(submit --rng-ckpt=state --export=NONE "$show; export SLURM_CONF=$SLURM_CONF; cd /; srun /bin/bash -c '$show'")"
+    finish "$(submit --rng-ckpt=state "$(no_export)" "$show; export SLURM_CONF=$SLURM_CONF; cd /; srun /bin/bash -c '$show'")"
     expect "$(count "^$PWD/state 0 $" job.out)" 1
     expect "$(count "^$PWD/state 0 pmix$" job.out)" 1
 }
