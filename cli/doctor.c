@@ -82,9 +82,13 @@ static void check_all(report_t *report, const request_t *request, double timeout
     plugin_line_t line = {0};
     bool has_slurm = check_slurm(report, &site);
     bool listed = has_slurm && check_plugstack(report, &site, &line);
-    config_t config = listed ? check_arguments(report, &line) : config_parse(0, NULL, NULL);
-    if (listed && check_plugin(report, &site, line.plugin))
+    const config_t defaults = config_parse(0, NULL, NULL);
+    config_t config = listed ? check_arguments(report, &line) : defaults;
+    built_in_t built_in = {{HELPER_PATH}, {SHIM_DIR}};
+    if (listed && check_plugin(report, &site, line.plugin, &built_in))
         check_option(report, &site);
+    config.helper = config.helper == defaults.helper ? built_in.helper.text : config.helper;
+    config.shim = config.shim == defaults.shim ? built_in.shim.text : config.shim;
     if (listed)
         check_helper(report, &config);
     if (has_slurm)

@@ -55,8 +55,14 @@ typedef struct {
 bool check_plugstack(report_t *report, const site_t *site, plugin_line_t *line);
 config_t check_arguments(report_t *report, const plugin_line_t *line);
 
-/* doctor_plugin.c. Returns whether Slurm should be able to load it. */
-bool check_plugin(report_t *report, const site_t *site, const char *name);
+/* doctor_plugin.c. The paths that the plugin was built with; this program's own differ if it is a user's copy. */
+typedef struct {
+    path_t helper;
+    path_t shim;
+} built_in_t;
+
+/* Returns whether Slurm should be able to load it. A path that is not found in it stays as it was. */
+bool check_plugin(report_t *report, const site_t *site, const char *name, built_in_t *paths);
 
 /* doctor_task.c: what each task of the trial job runs. */
 enum {

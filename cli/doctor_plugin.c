@@ -1,5 +1,5 @@
-/* The release of Slurm that the plugin was built for. It is read from the file: a plugin that was linked with -z now
- * cannot be loaded outside Slurm's programs. */
+/* What the plugin was built for. That is read from the file: a plugin that was linked with -z now cannot be loaded
+ * outside Slurm's programs. */
 #include "doctor.h"
 #include "store/file.h"
 
@@ -49,6 +49,17 @@ static bool read_version(const bytes_t *file, uint32_t *version)
     return false;
 }
 
+/* The absolute path among the file's strings that has this ending. */
+static void find_path(const bytes_t *file, const char *ending, path_t *path)
+{
+    rngckpt_error_t ignored;
+    const char *start = file->size ? memmem(file->data, file->size, ending, strlen(ending) + 1) : NULL;
+    while (start && start > file->data && start[-1])
+        start--;
+    if (start)
+        path_format(path, &ignored, "%s", strchr(start, '/'));
+}
+
 /* A name that is not absolute is looked for in each directory of PluginDir. */
 static int find_plugin(const site_t *site, const char *name, path_t *path, rngckpt_error_t *err)
 {
@@ -63,7 +74,7 @@ static int find_plugin(const site_t *site, const char *name, path_t *path, rngck
     return error_set(err, RNGCKPT_NONE, "%s is not in PluginDir, which is %s", name, site->plugin_dirs);
 }
 
-bool check_plugin(report_t *report, const site_t *site, const char *name)
+bool check_plugin(report_t *report, const site_t *site, const char *name, built_in_t *paths)
 {
     rngckpt_error_t err;
     path_t path;
@@ -84,6 +95,8 @@ bool check_plugin(report_t *report, const site_t *site, const char *name)
         report_add(report, "plugin", VERDICT_OK, NULL, "%s was built for this release", path.text);
         fits = true;
     }
+    find_path(&file, "/" PACKAGE "/task-exit", &paths->helper);
+    find_path(&file, "/" PACKAGE "/shim", &paths->shim);
     bytes_free(&file);
     return fits;
 }
