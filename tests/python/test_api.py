@@ -235,6 +235,32 @@ def test_messages_of_every_size_arrive_even_after_torchs_group_has_ended():
     assert ranks.run(3, job) == [[True] * 7] * 3
 
 
+@pytest.mark.parametrize("cut_off", [(0, 1, 2), (1,)])
+def test_where_gloo_cannot_connect_the_store_carries_the_messages(cut_off):
+    def job(rank):
+        dist.barrier()
+        if rank in cut_off:
+            os.environ["GLOO_SOCKET_IFNAME"] = "no-such-interface"
+        group = _exchange.Group()
+        group.timeout = 10
+        messages = [random.Random(rank).randbytes(size) for size in (0, 1, 0, (4 << 20) + 1, 7)]
+        return [group.scatter(group.gather(mine)) == mine for mine in messages]
+
+    assert ranks.run(3, job) == [[True] * 5] * 3
+
+
+def test_a_rank_may_come_later_than_gloo_had_to_connect():
+    def job(rank):
+        dist.barrier()
+        _exchange._CONNECT_SECONDS = 1.0
+        group = _exchange.Group()
+        group.gather(b"")
+        time.sleep(1.5 * rank)
+        return group.scatter(group.gather(bytes([rank])))
+
+    assert ranks.run(2, job) == [b"\0", b"\1"]
+
+
 def python(code, **environment):
     command = [sys.executable, "-c", code]
     path = str(Path(rngckpt.__file__).parents[1])

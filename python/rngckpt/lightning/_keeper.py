@@ -120,11 +120,7 @@ class Keeper:
     def _watch_rest_of(self, hook: Hook) -> None:
         """A resume cannot enter the middle of a hook, so it would miss what that draws after saving."""
         loops = self.run.loops
-        if (
-            self.run.final
-            or hook.name not in _hooks.HOOKS
-            or isinstance(hook.owner, loops.package.callbacks.Checkpoint)
-        ):
+        if hook.name not in _hooks.HOOKS or isinstance(hook.owner, loops.package.callbacks.Checkpoint):
             return
         held = self.run.generators()
         before = held.read()
