@@ -70,3 +70,12 @@ export OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_pml=ob1 OMP
     RNGCKPT_DIR=state run -0 timeout 60 mpirun --oversubscribe -n 4 mpi_order init open save close finalize
     expect "$(count "restored over pmix$")" 4
 }
+
+@test "the commands of docs/c.md" {
+    ln -s "$source_root/examples" .
+    sed -n '/^```sh/,/^```$/ { /^```/!p }' "$source_root/docs/c.md" >guide.sh
+    run -0 bash -e guide.sh
+    expect "$(count "libc.drand48")" 4
+    run -0 bash -e guide.sh
+    expect "$(cat slurm-*.out | grep -c "resumed at step 100") $(cat slurm-*.out | grep result | sort -u | wc -l)" "1 4"
+}
