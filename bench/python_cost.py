@@ -1,6 +1,6 @@
 """What rngckpt.save and rngckpt.restore cost, against the two ways that people write by hand.
 
-    ./dev cluster exec python bench/python_cost.py [--ranks 4 8] [--rounds 50] [--directory DIR]
+    ./dev cluster exec python bench/python_cost.py [--ranks 4 8] [--rounds 50] [--directory DIR] [--profile]
 
 All three keep the generators of random, NumPy and torch, under a new name at each save, and write through a temporary
 file, fsync, a rename and fsync of the directory. A round times a block of saves and a block of restores for each way,
@@ -10,8 +10,10 @@ in rotating order, from one barrier until the slowest rank is done. A ratio is t
 from __future__ import annotations
 
 import argparse
+import cProfile
 import json
 import os
+import pstats
 import random
 import shutil
 import statistics
@@ -75,7 +77,7 @@ def ways(rank: int, size: int) -> dict[str, dict[str, Operation]]:
     }
 
 
-def measure(directory: Path, rounds: int) -> None:
+def measure(directory: Path, rounds: int, profile: bool) -> None:
     """One rank's part."""
     import numpy as np
     import torch
@@ -110,6 +112,12 @@ def measure(directory: Path, rounds: int) -> None:
             shutil.rmtree(folder)
     if rank == 0:
         (directory / "times.json").write_text(json.dumps(times))
+    for calls in operations.values() if profile else ():
+        with cProfile.Profile() as profiler:
+            for step in range(rounds * BLOCK):
+                calls[OURS](directory / f"step-{step}", step)
+        if rank == 0:
+            pstats.Stats(profiler).strip_dirs().sort_stats("cumulative").print_stats(15)
     dist.destroy_process_group()
 
 
@@ -137,10 +145,11 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, nargs="+", default=[4, 8])
     parser.add_argument("--rounds", type=int, default=50, help=f"of {BLOCK} calls each")
     parser.add_argument("--directory", default=".", help="on the file system to be measured")
+    parser.add_argument("--profile", action="store_true", help="then profile rank 0's calls, on standard error")
     parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.as_rank:
-        measure(Path(args.directory), args.rounds)
+        measure(Path(args.directory), args.rounds, args.profile)
         return
     if args.rounds < 2 or min(args.ranks) < 2 or not os.path.isdir(args.directory):
         parser.error("it takes 2 rounds or more, 2 ranks or more, and a directory that exists")
@@ -151,7 +160,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory(dir=os.path.abspath(args.directory)) as directory:
             options = [f"--rng-ckpt={directory.replace('%', '%%')}/job", "--overcommit", f"-N1-{size}", f"-n{size}"]
             rank = [sys.executable, __file__, "--as-rank", f"--rounds={args.rounds}", f"--directory={directory}"]
-            subprocess.run(["srun", *options, *rank], check=True, stdout=sys.stderr)
+            subprocess.run(["srun", *options, *rank, *["--profile"] * args.profile], check=True, stdout=sys.stderr)
             table += rows(size, json.loads(Path(directory, "times.json").read_text()))
     print("\n".join(f"| {' | '.join(row)} |" for row in table))
     print(f"\nMedian and quartiles of {args.rounds} rounds of {BLOCK} calls. A ratio below 1 means rng-ckpt is faster.")

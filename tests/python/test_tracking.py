@@ -288,6 +288,39 @@ def test_fabric_keeps_the_manifest_in_the_file_and_restores_nothing_with_weights
     subprocess.run(["rng-ckpt", "verify", latest.checkpoint], check=True)
 
 
+@newest
+def test_fabric_a_sharded_checkpoint_gets_the_manifest_in_its_directory():
+    def job(rank, ours, resume):
+        from lightning_fabric import Fabric, strategies
+        from torch.distributed.fsdp import fully_shard
+
+        strategy = strategies.ModelParallelStrategy(
+            lambda net, mesh: fully_shard(net, mesh=mesh["data_parallel"]), 2, 1
+        )
+        fabric, losses = Fabric(accelerator="cpu", devices=2, strategy=strategy), []
+        fabric.launch()
+        data.seed_all(0)
+        model = fabric.setup(loops.Net(loops.Job(), rank, losses))
+        optimizer = fabric.setup_optimizers(torch.optim.Adam(model.parameters()))
+        data.seed_all(rank)
+        loader = fabric.setup_dataloaders(DataLoader(data.Noisy(12), 2, shuffle=True))
+        if ours:
+            model, loader = rngckpt.fabric.track(fabric, model, loader)
+        if resume:
+            fabric.load("c", {"model": model, "optimizer": optimizer})
+        for batch in loader:
+            fabric.backward(model(batch)["loss"])
+            optimizer.step()
+            optimizer.zero_grad()
+            if len(losses) == 1 and not resume:
+                fabric.save("c", {"model": model, "optimizer": optimizer})
+        return losses[-2:]
+
+    whole = ranks.run(2, job, True, False)
+    assert Path("c/rng.json").exists()
+    assert ranks.run(2, job, True, True) == whole != ranks.run(2, job, False, True)
+
+
 def test_a_state_that_cannot_be_saved_costs_no_checkpoint():
     class Broken:
         def state_dict(self):
@@ -333,6 +366,46 @@ def test_accelerate_skipping_batches_as_well_is_named(tmp_path):
     next_epoch, (warning,) = heard(job)
     assert next_epoch == 3
     assert "remove skip_first_batches" in warning
+
+
+@newest
+def test_accelerate_a_last_batch_that_is_filled_up_is_named():
+    def job(_rank):
+        import accelerate
+
+        def prepared():
+            accelerator = accelerate.Accelerator(cpu=True)
+            return accelerator, rngckpt.accelerate.track(
+                accelerator, accelerator.prepare(DataLoader(data.Stream(9), 2))
+            )
+
+        accelerator, loader = prepared()
+        batches = iter(loader)
+        next(batches)
+        accelerator.save_state("c")
+        listed(batches)
+        accelerator, loader = prepared()
+        accelerator.load_state("c")
+        with ranks.heard() as warnings:
+            listed(loader)
+        return warnings
+
+    (warning,) = ranks.run(2, job, environment={"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "1"})[0]
+    assert "drop_last=True" in warning
+
+
+@newest
+def test_accelerate_a_stateful_loader_is_refused():
+    def job():
+        import accelerate
+
+        settings = accelerate.DataLoaderConfiguration(use_stateful_dataloader=True)
+        accelerator = accelerate.Accelerator(cpu=True, dataloader_config=settings)
+        with pytest.raises(rngckpt.Error) as caught:
+            rngckpt.accelerate.track(accelerator, accelerator.prepare(DataLoader(range(4))))
+        return str(caught.value)
+
+    assert "use_stateful_dataloader=False" in ranks.alone(job)
 
 
 def _trainer(make_callback=None, **options):
