@@ -18,7 +18,7 @@ load helpers
         expect "${#pids[@]}" 8
         case $((RANDOM % 4)) in
         0) scontrol requeue "$id" ;;
-        1) kill -KILL "${pids[@]}" ;;
+        1) kill -KILL "${pids[@]}" 2>/dev/null ;;
         *) kill -KILL "${pids[RANDOM % 8]}" ;;
         esac
     done
