@@ -8,7 +8,7 @@ setup() { cd "$BATS_TEST_DIRNAME/../../dist/rpm" || return; }
 @test "the plugin requires this release of Slurm" {
     release=$(slurmd -V | grep -o '[0-9]\+\.[0-9]\+')
     run -0 rpm -qp --requires rng-ckpt-slurm-[0-9]*.rpm
-    [[ $output == *"slurm < $release.99"*"slurm >= $release"* ]]
+    [[ $output == *"slurm >= $release"* && $output == *"slurm < $release.99"* ]]
 }
 
 @test "the snippet names the plugin where the package puts it, and is kept across upgrades" {
