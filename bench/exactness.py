@@ -38,25 +38,25 @@ PACKAGES = ("torch", "pytorch_lightning", "torchdata", "accelerate", "transforme
 
 
 class GatherAndRestore(pytorch_lightning.Callback):  # type: ignore[misc]
-    """The callback that people write: gather the global generators at a save, and set them as training starts."""
+    """The callback that people write: gather the global generators and the module's, and set them at the load.
 
-    states: Any = None
+    Setting them in on_train_start is worse: by then Lightning has made the iterator, which draws.
+    """
 
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         name, keys, *rest = np.random.get_state()
-        everyone = [(random.getstate(), (name, keys.tolist(), *rest), torch.get_rng_state())] * trainer.world_size
+        mine = random.getstate(), (name, keys.tolist(), *rest), torch.get_rng_state(), module.rng.bit_generator.state
+        everyone = [mine] * trainer.world_size
         if trainer.world_size > 1:
-            dist.all_gather_object(everyone, everyone[0])
+            dist.all_gather_object(everyone, mine)
         checkpoint["generators"] = everyone
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
-        self.states = checkpoint["generators"][trainer.global_rank]
-
-    def on_train_start(self, trainer: Any, module: Any) -> None:
-        if self.states:
-            random.setstate(self.states[0])
-            np.random.set_state(self.states[1])
-            torch.set_rng_state(self.states[2])
+        states = checkpoint["generators"][trainer.global_rank]
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
+        module.rng.bit_generator.state = states[3]
 
 
 CALLBACKS: dict[str, Callable[[Any], list[Any]]] = {
@@ -146,7 +146,7 @@ def main() -> int:
 
     all_exact = True
     with concurrent.futures.ProcessPoolExecutor(args.jobs, multiprocessing.get_context("fork"), hush) as pool:
-        for make_row, columns, names in tables:
+        for make_row, columns, names in (table for table in tables if table[2]):
             print(f"| case | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
             for name, cells in zip(names, pool.map(make_row, names)):
                 print(f"| {name} | {' | '.join(cell.text for cell in cells)} |", flush=True)

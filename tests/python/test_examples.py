@@ -6,11 +6,13 @@ import io
 import os
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import cases
 import loops
 import ranks
 from conftest import OLDEST
@@ -77,3 +79,15 @@ def test_the_guide_quotes_the_examples_as_they_are():
     quoted = {line.strip() for block in blocks for line in block.splitlines()} - {"..."}
     assert len(blocks) >= 5
     assert quoted - lines == set()
+
+
+@pytest.mark.newest
+def test_the_table_of_exactness_has_the_rows_that_its_command_prints():
+    command = [sys.executable, ROOT / "bench" / "exactness.py", "--only", "the loader's own generator"]
+    output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    rows = [line for line in output.splitlines() if line.startswith("| ")]
+    table = (ROOT / "docs" / "exactness.md").read_text().splitlines()
+    assert len(rows) == 4
+    # How often the others are exact depends on their releases.
+    assert {re.sub(r"no \d+", "no", row) for row in rows} <= {re.sub(r"no \d+", "no", row) for row in table}
+    assert {row.split(" | ")[0][2:] for row in table} >= {*cases.NAMED, *loops.NAMED}
