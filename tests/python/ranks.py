@@ -1,6 +1,7 @@
 """Runs a function on several ranks. They are forked, so torch and Lightning are imported once for all tests."""
 
 import contextlib
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -17,6 +18,7 @@ import torch.distributed as dist
 
 import rngckpt
 
+PR_SET_PDEATHSIG = 1
 LIMIT = float(os.environ.get("RNGCKPT_TEST_LIMIT", "900"))  # seconds; it only ends a hang
 
 
@@ -34,6 +36,7 @@ def heard():
 
 def _rank_main(rank, size, directory, function, args, environment):
     os.setpgid(0, 0)
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     for name in [name for name in os.environ if name.startswith(("SLURM_", "PMIX_"))]:
         del os.environ[name]
     os.environ.update(GLOO_SOCKET_IFNAME="lo", **environment)

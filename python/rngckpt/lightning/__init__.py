@@ -14,6 +14,7 @@ from ._keeper import Keeper
 
 __all__ = ["RNGCheckpoint"]
 
+_IDLE_HOOKS = ("on_train_batch_start", "on_before_zero_grad", "on_before_backward", "on_train_batch_end")
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 
 
@@ -76,7 +77,7 @@ class RNGCheckpoint:
 
     def __reduce__(self) -> Any:
         declared = vars(type(self))["declared"]
-        state = {name: value for name, value in vars(self).items() if name != "_keeper"}
+        state = {name: value for name, value in vars(self).items() if name not in ("_keeper", *_IDLE_HOOKS)}
         return RNGCheckpoint.__new__, (declared,), state
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
@@ -99,6 +100,9 @@ class RNGCheckpoint:
             if trainer.is_global_zero:
                 _warn_once(f"random states will be neither saved nor restored: {error}")
             return
+        for hook in _IDLE_HOOKS:  # Lightning passes over a hook that is not callable, and does not time it
+            if not hasattr(vars(type(self))["declared"], hook):
+                self._keeper.run.patches.set(self, hook, None)
         vars(trainer.strategy)["save_checkpoint"] = _Recorder(trainer.strategy, self)
 
     def _close(self) -> None:
