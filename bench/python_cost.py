@@ -10,10 +10,8 @@ in rotating order, from one barrier until the slowest rank is done. A ratio is t
 from __future__ import annotations
 
 import argparse
-import cProfile
 import json
 import os
-import pstats
 import random
 import shutil
 import statistics
@@ -77,6 +75,27 @@ def ways(rank: int, size: int) -> dict[str, dict[str, Operation]]:
     }
 
 
+def split(call: Operation, directory: Path, count: int) -> str:
+    """Where a call's time goes. cProfile loses the frames that lie around gloo's calls, so this takes its own times."""
+    from rngckpt._context import Context
+
+    collective, inside = Context._call, []
+
+    def timed(*arguments: Any) -> None:
+        start = time.perf_counter()
+        collective(*arguments)
+        inside.append(time.perf_counter() - start)
+
+    Context._call = timed
+    start = time.perf_counter()
+    for step in range(count):
+        call(directory / f"step-{step}", step)
+    total = time.perf_counter() - start
+    Context._call = collective
+    library, python = 1000 * sum(inside) / count, 1000 * (total - sum(inside)) / count
+    return f"{python:.2f} ms on the generators, {library:.2f} ms in the library, the exchange and waiting for ranks"
+
+
 def measure(directory: Path, rounds: int, profile: bool) -> None:
     """One rank's part."""
     import numpy as np
@@ -112,12 +131,10 @@ def measure(directory: Path, rounds: int, profile: bool) -> None:
             shutil.rmtree(folder)
     if rank == 0:
         (directory / "times.json").write_text(json.dumps(times))
-    for calls in operations.values() if profile else ():
-        with cProfile.Profile() as profiler:
-            for step in range(rounds * BLOCK):
-                calls[OURS](directory / f"step-{step}", step)
+    for operation, calls in operations.items() if profile else ():
+        shares = split(calls[OURS], directory, rounds * BLOCK)
         if rank == 0:
-            pstats.Stats(profiler).strip_dirs().sort_stats("cumulative").print_stats(15)
+            print(f"{size} ranks, {operation}, on rank 0: {shares}")
     dist.destroy_process_group()
 
 
@@ -145,7 +162,7 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, nargs="+", default=[4, 8])
     parser.add_argument("--rounds", type=int, default=50, help=f"of {BLOCK} calls each")
     parser.add_argument("--directory", default=".", help="on the file system to be measured")
-    parser.add_argument("--profile", action="store_true", help="then profile rank 0's calls, on standard error")
+    parser.add_argument("--profile", action="store_true", help="then say where rank 0's time goes, on standard error")
     parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.as_rank:
