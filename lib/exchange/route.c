@@ -120,12 +120,12 @@ int route_start(group_t *group, rngckpt_error_t *err)
 int route_leave_pmix(group_t *group, rngckpt_error_t *err)
 {
     rngckpt_error_t obstacle;
-    if (group->caller.gather && !group->leave_early) {
+    if (go_direct(group, &obstacle))
+        return 0;
+    if (group->caller.gather && !group->no_sockets && !group->channel.broken.code) {
         group->channel.exchange = group->caller;
         return 0;
     }
-    if (go_direct(group, &obstacle))
-        return 0;
     create_mailbox(group, err);
     round_t round = {.purpose = PURPOSE_CONNECT, .decide = check_mailbox, .arg = &group->mailbox};
     if (round_run(&group->channel, &round, err) == 0) {

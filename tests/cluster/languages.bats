@@ -67,6 +67,12 @@ export OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_pml=ob1 OMP
     done
     run -0 timeout 60 srun --rng-ckpt -N2 -n4 mpi_order init open-on-mpi save close finalize
     expect "$(count "restored over mpi$")" 4
+    RNGCKPT_EXCHANGE=direct run -0 timeout 60 srun --rng-ckpt -N2 -n4 mpi_order init open-on-mpi save close finalize
+    expect "$(count "restored over direct$")" 4
+    build firewall.so tests/programs/firewall.c cc -shared -fPIC
+    RNGCKPT_EXCHANGE=direct RNGCKPT_TIMEOUT=4 OMPI_MCA_btl=^tcp run -0 timeout 60 srun --rng-ckpt -N1 -n4 \
+        env LD_PRELOAD="$programs/firewall.so" mpi_order init open-on-mpi save close finalize
+    expect "$(count "restored over mpi$")" 4
     RNGCKPT_DIR=state run -0 timeout 60 mpirun --oversubscribe -n 4 mpi_order init open save close finalize
     expect "$(count "restored over pmix$")" 4
 }
