@@ -106,8 +106,9 @@ void check_pmix(report_t *report, const site_t *site)
     answer_t answer;
     /* srun loads its MPI plugin while it reads its options; --test-only then starts nothing. --mpi=list would also name
      * a plugin whose libpmix is missing. */
-    ask((const char *[]){"srun", "--mpi=pmix", "--test-only", "true", NULL}, &answer, &err);
-    if (strcasestr(answer.text, "invalid MPI type"))
+    if (ask((const char *[]){"srun", "--mpi=pmix", "--test-only", "true", NULL}, &answer, &err) && !answer.text[0])
+        report_add(report, "pmix", VERDICT_FAIL, "run doctor where srun works", "%s", err.text);
+    else if (strcasestr(answer.text, "invalid MPI type"))
         report_add(report, "pmix", VERDICT_FAIL,
                    "install Slurm's mpi_pmix.so and the libpmix that it was built with (Debian: libpmix-dev); "
                    "until then, only programs with torch.distributed or an exchange of their own can save",
