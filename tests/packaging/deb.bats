@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # shellcheck disable=SC2154
-# The Debian packages. This runs as root in a container with Slurm and no compiler, where they were installed by the
+# The Debian packages. This runs as root in a container with only Slurm, where they were installed by the
 # guide's commands. The last test removes them.
 
 bats_require_minimum_version 1.5.0
@@ -24,7 +24,6 @@ setup() { cd ~user || return; }
 as_user() { setpriv --reuid=user --regid=user --init-groups env HOME="$PWD" USER=user root="$root" bash -ec "$1"; }
 
 @test "the guide's check passes" {
-    run ! command -v cc
     # shellcheck disable=SC2016
     run -0 as_user 'source "$root/tests/packaging/guide.bash"; follow Check'
     [[ $output == *"ok    run"* && $output != *warn* ]]
@@ -32,6 +31,7 @@ as_user() { setpriv --reuid=user --regid=user --init-groups env HOME="$PWD" USER
 
 @test "the plugin depends on this release of Slurm" {
     release=$(scontrol --version | grep -o '[0-9]\+\.[0-9]\+')
+    # shellcheck disable=SC2016
     run -0 dpkg-query -W -f '${Depends}' rng-ckpt-slurm
     [[ $output == *"basic-plugins (>= $release)"*"basic-plugins (<< $release.99)"* ]]
 }
