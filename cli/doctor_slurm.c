@@ -107,7 +107,7 @@ void check_pmix(report_t *report, const site_t *site)
     /* srun loads its MPI plugin while it reads its options; --test-only then starts nothing. --mpi=list would also name
      * a plugin whose libpmix is missing. */
     if (ask((const char *[]){"srun", "--mpi=pmix", "--test-only", "true", NULL}, &answer, &err) && !answer.text[0])
-        report_add(report, "pmix", VERDICT_FAIL, "run doctor where srun works", "%s", err.text);
+        report_add(report, "pmix", VERDICT_WARN, "run doctor where srun works", "not checked: %s", err.text);
     else if (strcasestr(answer.text, "invalid MPI type"))
         report_add(report, "pmix", VERDICT_FAIL,
                    "install Slurm's mpi_pmix.so and the libpmix that it was built with (Debian: libpmix-dev); "

@@ -41,7 +41,7 @@ plugin_dir() { scontrol show config | sed -n 's/^PluginDir *= //p'; }
     says "warn  python     not checked: python3 is not on PATH"
     ln -s "$(command -v scontrol)" .
     run -1 env PATH="$RNGCKPT_CLUSTER/prefix/bin:$PWD" rng-ckpt doctor
-    says "fail  pmix       srun cannot be run"
+    says "warn  pmix       not checked: srun cannot be run"
 }
 
 @test "a plugstack.conf without the plugin gets a fix on the line below" {
