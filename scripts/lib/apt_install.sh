@@ -2,6 +2,10 @@
 # apt-get install, as root, that leaves no daemon behind: Debian would start munge and Slurm, and again at each boot.
 set -euo pipefail
 
+# Two commands of ./dev may run at once.
+exec 9<"${BASH_SOURCE[0]}"
+flock 9
+
 policy=/usr/sbin/policy-rc.d
 if [[ ! -e $policy ]]; then
     trap 'rm -f "$policy"' EXIT
