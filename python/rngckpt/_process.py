@@ -106,13 +106,20 @@ def _serves(current: Context, members: Any, needs_group: bool) -> bool:
     return same and current.connected and current.group is None and not needs_group
 
 
-@atexit.register
 def close() -> None:
     """After a stop and a save, this has the job requeued."""
     process = _this()
     current, process.context = process.context, None
     if current:
         current.close()
+
+
+@atexit.register
+def _finish() -> None:
+    """Also lets go of torch's group, since a thread of it that outlives the interpreter can abort the process."""
+    close()
+    process = _this()
+    process.members, process.groups = None, {}
 
 
 def _guard_sudden_exits() -> None:
