@@ -5,13 +5,17 @@
 Each round times both sides of a ratio one after the other, in turns, so that a drifting machine affects both alike.
 """
 
+from __future__ import annotations
+
 import argparse
 import signal
 import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
@@ -30,42 +34,44 @@ SAMPLE_SECONDS = 0.001
 STEP_SECONDS = 0.010
 STEPS = 50
 
+Pairs = list[tuple[Any, Any]]
+
 
 class Samples(Dataset):
-    def __init__(self, seconds=0.0):
+    def __init__(self, seconds: float = 0.0) -> None:
         self.seconds = seconds
 
-    def __len__(self):
+    def __len__(self) -> int:
         return (LATE + 100) * BATCH
 
-    def __getitem__(self, index):
+    def __getitem__(self, index: int) -> torch.Tensor:
         if self.seconds:
             time.sleep(self.seconds)
         return torch.rand(4)
 
 
 class Stream(IterableDataset):
-    def __iter__(self):
+    def __iter__(self) -> Iterator[torch.Tensor]:
         while True:
             yield torch.rand(4)
 
 
 class Model(pl.LightningModule):
-    def __init__(self, seconds=0.0):
+    def __init__(self, seconds: float = 0.0) -> None:
         super().__init__()
         self.net = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout())
         self.seconds = seconds
         self.starts = []
         self.cpu_starts = []
 
-    def training_step(self, batch, batch_idx):
+    def training_step(self, batch: torch.Tensor, batch_idx: int) -> torch.Tensor:
         self.starts.append(time.perf_counter())
         self.cpu_starts.append(time.thread_time())
         while time.thread_time() < self.cpu_starts[-1] + self.seconds:
             pass
         return self.net(batch).sum()
 
-    def configure_optimizers(self):
+    def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.parameters(), lr=1e-6)
 
 
@@ -77,12 +83,20 @@ class Requeueing(LightningEnvironment):
 
 
 class Saver(pl.Callback):
-    def on_train_batch_end(self, trainer, *_):
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: object) -> None:
         if trainer.global_step in (EARLY, LATE):
             trainer.save_checkpoint(Path(trainer.default_root_dir, f"{trainer.global_step}.ckpt"))
 
 
-def fit(directory, model, loader, callbacks, steps, checkpoint=None, size=1):
+def fit(
+    directory: str,
+    model: Model,
+    loader: DataLoader,
+    callbacks: list[pl.Callback],
+    steps: int,
+    checkpoint: str | None = None,
+    size: int = 1,
+) -> None:
     options = {"callbacks": callbacks, "max_steps": steps, "enable_checkpointing": False, "plugins": [Requeueing()]}
     with ranks.heard() as warnings:
         cases.make_trainer(pl, size, directory, **options).fit(model, loader, ckpt_path=checkpoint)
@@ -90,7 +104,7 @@ def fit(directory, model, loader, callbacks, steps, checkpoint=None, size=1):
         raise RuntimeError(warnings)
 
 
-def in_turns(rounds, measure, first, second):
+def in_turns(rounds: int, measure: Callable[[Any], Any], first: object, second: object) -> Pairs:
     """A pair of times for each round, after one round that warms up."""
     pairs = []
     for number in range(rounds + 1):
@@ -99,11 +113,11 @@ def in_turns(rounds, measure, first, second):
     return pairs[1:]
 
 
-def resume_times(directory, rounds, workers):
-    def loader(seconds):
+def resume_times(directory: str, rounds: int, workers: int) -> Pairs:
+    def loader(seconds: float) -> DataLoader:
         return DataLoader(Samples(seconds), BATCH, shuffle=True, num_workers=workers)
 
-    def to_first_step(batch):
+    def to_first_step(batch: int) -> float:
         model, begun = Model(), time.perf_counter()
         fit(directory, model, loader(SAMPLE_SECONDS), [RNGCheckpoint()], batch + 1, f"{directory}/{batch}.ckpt")
         return model.starts[0] - begun
@@ -112,8 +126,8 @@ def resume_times(directory, rounds, workers):
     return in_turns(rounds, to_first_step, LATE, EARLY)
 
 
-def step_times(directory, rounds, make_loader, size):
-    def mean_step(ours):
+def step_times(directory: str, rounds: int, make_loader: Callable[[], DataLoader], size: int) -> Pairs:
+    def mean_step(ours: bool) -> list[float]:
         model = Model(STEP_SECONDS)
         fit(directory, model, make_loader(), [RNGCheckpoint()] * ours, STEPS + 11, size=size)
         return [(starts[-1] - starts[10]) / STEPS for starts in (model.starts, model.cpu_starts)]
@@ -121,13 +135,13 @@ def step_times(directory, rounds, make_loader, size):
     return in_turns(rounds, mean_step, True, False)
 
 
-def report(what, pairs):
+def report(what: str, pairs: Pairs) -> None:
     low, median, high = statistics.quantiles([first / second for first, second in pairs], n=4)
     first, second = (1000 * statistics.median(side) for side in zip(*pairs))
     print(f"| {what} | {first:.2f} | {second:.2f} | {median:.3f} | {low:.3f} to {high:.3f} |", flush=True)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=15, choices=range(2, 1000), metavar="N")
     rounds = parser.parse_args().rounds
