@@ -11,16 +11,9 @@ typedef struct {
     char text[1 << 16];
 } answer_t;
 
-/* On failure `err` has the command's first line. */
 static int ask(const char *const *argv, answer_t *answer, rngckpt_error_t *err)
 {
-    char *text = answer->text;
-    int status = process_run(&(process_t){.argv = argv, .timeout = DOCTOR_PATIENCE}, text, sizeof answer->text, err);
-    if (status == 127)
-        return error_set(err, RNGCKPT_ERR_IO, "%s cannot be run", argv[0]);
-    if (status > 0)
-        return error_set(err, RNGCKPT_ERR_IO, "%s says: %.*s", argv[0], (int)strcspn(text, "\n"), text);
-    return status ? err->code : 0;
+    return process_ask(argv, DOCTOR_PATIENCE, answer->text, sizeof answer->text, err);
 }
 
 /* The value on the line "key   = value" of `scontrol show config`; "" if there is none. */

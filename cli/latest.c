@@ -21,7 +21,7 @@ int command_latest(const request_t *request)
     if (path_absolute(&dir, given, &err) || (name ? search_name(dir.text, name, &print_warning, &found, &err)
                                                   : search_dir(dir.text, &print_warning, &found, &err)))
         return print_error(&err);
-    const char *checkpoint = found.checkpoint.text[0] ? found.checkpoint.text : found.manifest.text;
+    const char *checkpoint = found_path(&found);
     if (request->json)
         print_json(json_pack("{so so sI sI}", "checkpoint", jsonx_lossy(checkpoint), "manifest",
                              jsonx_lossy(found.manifest.text), "step", (json_int_t)found.head.save.step, "world_size",

@@ -90,7 +90,7 @@ static int take(rngckpt_t *ctx, rngckpt_buffer_t reply, rngckpt_error_t *err)
     const char *name = (const char *)reply.data + sizeof cover;
     const char *name_end = reply.size > sizeof cover ? memchr(name, '\0', reply.size - sizeof cover) : NULL;
     if (!name_end)
-        return error_set(err, RNGCKPT_ERR_EXCHANGE, "the exchange delivered a malformed message");
+        return round_malformed(err);
     memcpy(&cover, reply.data, sizeof cover);
     rngckpt_buffer_t text = {name_end + 1, reply.size - sizeof cover - strlen(name) - 1};
     ctx->new_rank = ctx->info.rank >= cover.save.world_size;

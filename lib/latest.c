@@ -73,5 +73,5 @@ void rngckpt_starting_afresh(rngckpt_t *ctx)
     warner_say(&settings->warner,
                "this job was requeued and is starting from nothing, although it has the checkpoint %s of step %lld; "
                "make the program load its last checkpoint",
-               found.checkpoint.text[0] ? found.checkpoint.text : found.manifest.text, (long long)found.head.save.step);
+               found_path(&found), (long long)found.head.save.step);
 }

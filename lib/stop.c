@@ -94,7 +94,7 @@ static int query(rngckpt_t *ctx, rngckpt_error_t *err)
     if (context_round(ctx, &round, err))
         return err->code;
     if (round.reply.size != sizeof poll.ruling)
-        return error_set(err, RNGCKPT_ERR_EXCHANGE, "the exchange delivered a malformed message");
+        return round_malformed(err);
     memcpy(&poll.ruling, round.reply.data, sizeof poll.ruling);
     stop->agreed = poll.ruling.stop;
     stop->interval = poll.ruling.interval;

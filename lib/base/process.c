@@ -98,6 +98,16 @@ int process_run(const process_t *process, char *output, size_t size, rngckpt_err
     return -1;
 }
 
+int process_ask(const char *const *argv, double timeout, char *output, size_t size, rngckpt_error_t *err)
+{
+    int status = process_run(&(process_t){.argv = argv, .timeout = timeout}, output, size, err);
+    if (status == 127)
+        return error_set(err, RNGCKPT_ERR_IO, "%s cannot be run", argv[0]);
+    if (status > 0)
+        return error_set(err, RNGCKPT_ERR_IO, "%s says: %.*s", argv[0], (int)strcspn(output, "\n"), output);
+    return status ? err->code : 0;
+}
+
 double process_age(void)
 {
     char text[1024] = "";

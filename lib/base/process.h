@@ -21,6 +21,9 @@ typedef struct {
  * descriptor. One that runs out of time is killed, and is not waited for if it is stuck in the kernel. */
 int process_run(const process_t *process, char *output, size_t size, rngckpt_error_t *err);
 
+/* Run a command that should succeed. Otherwise `err` says that it cannot be run, or has its first line. */
+int process_ask(const char *const *argv, double timeout, char *output, size_t size, rngckpt_error_t *err);
+
 /* Seconds since this process began, or a year if that cannot be told. */
 double process_age(void);
 

@@ -11,11 +11,7 @@ enum {
 
 static int ask(const char *const *argv, char *output, rngckpt_error_t *err)
 {
-    int status = process_run(&(process_t){.argv = argv, .timeout = 20}, output, OUTPUT_SIZE, err);
-    if (status > 0)
-        error_format(err, RNGCKPT_ERR_IO, "%s %s %.*s", argv[0],
-                     status == 127 ? "cannot be run" : "says:", (int)strcspn(output, "\n"), output);
-    return status ? err->code : 0;
+    return process_ask(argv, 20, output, OUTPUT_SIZE, err);
 }
 
 /* The last task of an array has the array's own id, so the job is named as squeue names it: "<array>_<task>". Only a

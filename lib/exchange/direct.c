@@ -97,11 +97,6 @@ static int receive_from(direct_t *direct, const peer_t *peer, deadline_t *deadli
     return socket_receive(peer->fd, data, size, deadline) ? 0 : lost(direct, peer, err);
 }
 
-static int malformed(rngckpt_error_t *err)
-{
-    return error_set(err, RNGCKPT_ERR_EXCHANGE, "a rank sent a malformed message");
-}
-
 static int gather(void *arg, const rngckpt_buffer_t *mine, rngckpt_buffer_t *all, rngckpt_error_t *err)
 {
     direct_t *direct = arg;
@@ -114,7 +109,7 @@ static int gather(void *arg, const rngckpt_buffer_t *mine, rngckpt_buffer_t *all
     rngckpt_buffer_t rest = bytes_view(&direct->buffer);
     if (!all)
         return send_to(direct, &direct->parent, rest, &deadline, err);
-    return parts_take(&rest, direct->world_size, all) ? 0 : malformed(err);
+    return parts_take(&rest, direct->world_size, all) ? 0 : round_malformed(err);
 }
 
 static int scatter_from_root(direct_t *direct, const rngckpt_buffer_t *all, deadline_t *deadline, rngckpt_error_t *err)
@@ -143,11 +138,11 @@ static int scatter(void *arg, const rngckpt_buffer_t *all, rngckpt_buffer_t *min
         return err->code;
     rngckpt_buffer_t rest = bytes_view(&direct->buffer);
     if (!parts_take(&rest, 1, mine))
-        return malformed(err);
+        return round_malformed(err);
     for (uint32_t i = 0; i < direct->child_count; i++) {
         rngckpt_buffer_t from = rest;
         if (!parts_take(&rest, direct->children[i].count, NULL))
-            return malformed(err);
+            return round_malformed(err);
         if (send_to(direct, &direct->children[i], (rngckpt_buffer_t){from.data, from.size - rest.size}, &deadline, err))
             return err->code;
     }

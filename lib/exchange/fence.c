@@ -2,6 +2,7 @@
 
 #include "exchange/parts.h"
 #include "exchange/pmix_link.h"
+#include "exchange/round.h"
 
 int fence_connect(const fence_t *fence, rngckpt_error_t *err)
 {
@@ -96,7 +97,7 @@ static int scatter(void *arg, const rngckpt_buffer_t *all, rngckpt_buffer_t *min
     rngckpt_buffer_t rest = bytes_view(buffer);
     for (uint32_t rank = 0; rank == 0 || (rank <= fence->rank && rest.size); rank++)
         if (!parts_take(&rest, 1, mine))
-            return error_set(err, RNGCKPT_ERR_EXCHANGE, "rank 0 sent a malformed message");
+            return round_malformed(err);
     return 0;
 }
 

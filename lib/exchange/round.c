@@ -71,7 +71,7 @@ static rngckpt_buffer_t write_notice(notice_t *notice, header_t header, const rn
 static int unwrap(rngckpt_buffer_t *message, header_t *header, rngckpt_error_t *err)
 {
     if (message->size < sizeof *header)
-        return error_set(err, RNGCKPT_ERR_EXCHANGE, "the exchange delivered a malformed message");
+        return round_malformed(err);
     memcpy(header, message->data, sizeof *header);
     *message = (rngckpt_buffer_t){(const char *)message->data + sizeof *header, message->size - sizeof *header};
     if (header->code) {

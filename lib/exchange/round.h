@@ -49,6 +49,8 @@ void channel_free(channel_t *channel);
 /* `err` comes in with this rank's own failure, if it has one, and goes out with the verdict. */
 int round_run(channel_t *channel, round_t *round, rngckpt_error_t *err);
 
+#define round_malformed(err) error_set(err, RNGCKPT_ERR_EXCHANGE, "the exchange delivered a malformed message")
+
 /* For an exchange: the error when `rank` has been silent for `timeout` seconds. */
 int round_timed_out(uint32_t rank, double timeout, rngckpt_error_t *err);
 

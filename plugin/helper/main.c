@@ -59,8 +59,7 @@ static void report_failure(const char *dir, const job_t *job, const char *step, 
     if (!path_is_dir(dir) || !wins_the_word(dir, job, step))
         return;
     if (search_dir(dir, &user, &found, &err) == 0)
-        warner_say(&user, "a task failed; the newest whole checkpoint is %s (step %lld)",
-                   found.checkpoint.text[0] ? found.checkpoint.text : found.manifest.text,
+        warner_say(&user, "a task failed; the newest whole checkpoint is %s (step %lld)", found_path(&found),
                    (long long)found.head.save.step);
     else if (err.code == RNGCKPT_NONE && has_marks)
         warner_say(&user, "a task failed; the ranks' last marks are kept in %s", dir);
