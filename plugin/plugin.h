@@ -20,8 +20,10 @@ typedef struct {
     int marks; /* the memfd for the marks of this node's tasks, or -1 */
     /* Shared memory, because newer releases of Slurm can run each task_exit in a child. */
     struct {
-        bool failure_reported;
+        uint32_t tasks_left;
+        bool task_failed;
         bool helper_hung;
+        double spoke_at; /* clock_seconds() of the last line for the user, or 0 */
     } * progress;
 } step_t;
 

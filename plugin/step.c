@@ -36,8 +36,10 @@ void step_begin(spank_t spank, step_t *step)
     if (step_variable(spank, "SLURM_RESTART_COUNT") && !step_is_script(spank))
         leftovers_clear(spank);
     void *shared = mmap(NULL, sizeof *step->progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (shared != MAP_FAILED)
-        *step = (step_t){.on = true, .marks = make_mark_memory(tasks), .progress = shared};
+    if (shared == MAP_FAILED)
+        return;
+    *step = (step_t){.on = true, .marks = make_mark_memory(tasks), .progress = shared};
+    step->progress->tasks_left = tasks;
 }
 
 void step_end(step_t *step)

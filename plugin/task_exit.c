@@ -1,6 +1,7 @@
 /* After a task. This runs as root, so it opens no path and parses no text of the user's: it starts the helper with
  * the user's ids, hands it a few variables as they are, and passes on what it prints. */
 #include "base/bytes.h"
+#include "base/deadline.h"
 #include "base/mark_memory.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -17,6 +18,8 @@
 
 /* The helper is outside the job's memory limit. */
 #define HELPER_MEMORY ((rlim_t)2 << 30)
+
+#define SECONDS_FOR_SRUN_TO_READ 0.5
 
 enum {
     VARIABLES_MAX = 16
@@ -61,7 +64,7 @@ static void add_variable(environment_t *environment, const char *name, const cha
     environment->list[environment->count++] = text->failed ? "" : text->data;
 }
 
-static int run_and_relay(const process_t *helper, rngckpt_error_t *err)
+static int run_and_relay(const process_t *helper, bool *spoke, rngckpt_error_t *err)
 {
     char output[8192];
     char *rest = NULL;
@@ -69,6 +72,7 @@ static int run_and_relay(const process_t *helper, rngckpt_error_t *err)
     for (char *line = strtok_r(output, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
         text_make_printable(line);
         slurm_spank_log("rng-ckpt: %s", line);
+        *spoke = true;
     }
     return status;
 }
@@ -91,14 +95,17 @@ static void run_helper(spank_t spank, const config_t *config, const step_t *step
     process_t helper = {argv, environment.list, config->helper_timeout, step->marks, become_user, &user};
     /* The job's SIGKILL cannot be blocked, but the helper's work can be done again. */
     int status = 128 + SIGKILL;
+    bool spoke = false;
     for (int tries = 0; tries < 3 && status == 128 + SIGKILL; tries++)
-        status = run_and_relay(&helper, &err);
+        status = run_and_relay(&helper, &spoke, &err);
     /* A directory that hangs must not hold up the step once for each task. */
     step->progress->helper_hung = status < 0 && err.code == RNGCKPT_ERR_TIMEOUT;
     if (status < 0)
         slurm_error("rng-ckpt: %s; marks of this node may be lost", err.text);
     else if (status)
         slurm_error("rng-ckpt: %s ended with status %d; marks of this task may be lost", argv[0], status);
+    if (spoke || status)
+        step->progress->spoke_at = clock_seconds();
     for (size_t i = 0; i < environment.count; i++)
         bytes_free(&environment.texts[i]);
 }
@@ -111,20 +118,19 @@ static bool has_marks(const step_t *step, int index)
     return data >= start && data < start + MARK_REGION_SIZE;
 }
 
-void task_exit(spank_t spank, const config_t *config, const step_t *step)
+static void look_after_task(spank_t spank, const config_t *config, const step_t *step)
 {
     int index = 0;
     int status = 0;
     uint32_t rank = 0;
     uint32_t step_id = 0;
-    if (step->progress->helper_hung || spank_get_item(spank, S_TASK_ID, &index) ||
-        spank_get_item(spank, S_TASK_EXIT_STATUS, &status) || spank_get_item(spank, S_TASK_GLOBAL_ID, &rank) ||
-        spank_get_item(spank, S_JOB_STEPID, &step_id))
+    if (spank_get_item(spank, S_TASK_ID, &index) || spank_get_item(spank, S_TASK_EXIT_STATUS, &status) ||
+        spank_get_item(spank, S_TASK_GLOBAL_ID, &rank) || spank_get_item(spank, S_JOB_STEPID, &step_id))
         return;
     bool marks = has_marks(step, index);
-    bool failed = status != 0 && !step->progress->failure_reported;
-    step->progress->failure_reported |= failed;
-    if (!marks && !failed && rank != 0)
+    bool failed = status != 0 && !step->progress->task_failed; /* the node's first failure stands for all */
+    step->progress->task_failed |= failed;
+    if (step->progress->helper_hung || (!marks && !failed && rank != 0))
         return;
 
     char index_text[16] = "";
@@ -141,4 +147,19 @@ void task_exit(spank_t spank, const config_t *config, const step_t *step)
         [HELPER_FIRST] = rank == 0 ? "first" : "",
     };
     run_helper(spank, config, step, argv);
+}
+
+/* If a task died of SIGKILL or SIGTERM, srun drops its unread output on hearing of the last task's end
+ * (slurm_step_launch_wait_finish), and it acknowledges no output. So that news is held back a little. */
+static void let_srun_read(double spoke_at)
+{
+    deadline_t deadline = deadline_in(spoke_at + SECONDS_FOR_SRUN_TO_READ - clock_seconds());
+    deadline_poll(&deadline, NULL, 0);
+}
+
+void task_exit(spank_t spank, const config_t *config, const step_t *step)
+{
+    look_after_task(spank, config, step);
+    if (--step->progress->tasks_left == 0 && step->progress->task_failed && !step_is_script(spank))
+        let_srun_read(step->progress->spoke_at);
 }

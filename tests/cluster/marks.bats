@@ -35,9 +35,10 @@ load helpers
 
 @test "where task_exit never ran, a rank goes on from what it stored, or from a later save" {
     # A process that has lost the plugin's memory is what is left of one on a lost node.
-    lose=(srun --rng-ckpt=state -n2 env -u RNGCKPT_MARK_MEMORY driver)
+    # The node writes its output, because srun may drop the last lines of a killed task.
+    lose=(srun --rng-ckpt=state -n2 --output=%t.out env -u RNGCKPT_MARK_MEMORY driver)
     run ! "${lose[@]}" draw,2 mark store draw,2 mark kill
-    says "a kill will lose the marks since the last rngckpt_store_mark"
+    has_lines 1 "a kill will lose the marks since the last rngckpt_store_mark" 0.out
     expect "$(srun --rng-ckpt=state -n2 driver unmark print | results)" "$(uninterrupted 2 2)"
     run ! "${lose[@]}" unmark draw,3 checkpoint,- draw,1 mark kill
     run srun --rng-ckpt=state -n2 driver resume unmark print

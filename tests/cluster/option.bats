@@ -134,3 +134,11 @@ END
     run ! srun --rng-ckpt=state -N4 -n8 driver agree 7:exit,3
     expect "$(count "newest whole checkpoint is $PWD/ck2")" 1
 }
+
+@test "it is named after SIGKILL and SIGTERM too, when srun is behind with the task's output" {
+    srun --rng-ckpt=state driver draw,1 checkpoint,ck
+    for signal in KILL TERM; do
+        run ! srun --rng-ckpt=state --label bash -c 'yes "" | head -n 20000 >&2; kill -"$1" $$' - "$signal"
+        expect "$(count "newest whole checkpoint is $PWD/ck")" 1
+    done
+}
