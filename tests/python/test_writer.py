@@ -3,6 +3,7 @@
 import itertools
 import os
 import resource
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -111,3 +112,44 @@ def test_permissions_are_kept_and_a_url_is_left_to_lightning():
 
     assert ranks.alone(job)
     assert (os.listdir(), os.stat("out/last.ckpt").st_mode & 0o777) == (["out"], 0o600)
+
+
+def linking(callbacks, size=1, **options):
+    saver = pl.callbacks.ModelCheckpoint("out", every_n_train_steps=1, save_last="link", **options)
+    return cases.make_trainer(pl, size, ".", callbacks=[saver, *callbacks], max_epochs=1)
+
+
+def test_a_linked_last_checkpoint_is_there_at_every_call():
+    def job(callbacks):
+        there = []
+        trainer = linking(callbacks)
+
+        def profile(_frame, event, callee):
+            if event == "c_call" and getattr(callee, "__module__", None) == "posix":
+                there.append(os.path.exists("out/last.ckpt"))
+
+        sys.setprofile(profile)
+        trainer.fit(cases.module_class(pl, cases.Case(), 0, [])())
+        sys.setprofile(None)
+        result = all(there[there.index(True) :]), sorted(os.listdir("out")), os.readlink("out/last.ckpt")
+        shutil.rmtree("out")
+        return result
+
+    files = ["epoch=0-step=3.ckpt", "last.ckpt"]
+    assert ranks.alone(lambda: job([RNGCheckpoint()])) == (True, files, files[0])
+    assert ranks.alone(lambda: job([])) == (False, files, files[0])
+
+
+def test_a_link_that_cannot_be_renamed_into_place_is_left_to_lightning():
+    os.makedirs("out/last.ckpt/shards")
+    module = cases.module_class(pl, cases.Case(), 0, [])
+    ranks.alone(lambda: linking([RNGCheckpoint()], enable_version_counter=False).fit(module()))
+    assert (step_on_disk(), len(os.listdir("out"))) == (3, 2)
+
+
+def test_ranks_stay_in_step_around_the_link():
+    def job(rank):
+        linking([RNGCheckpoint()], size=2).fit(cases.module_class(pl, cases.Case(ranks=2), rank, [])())
+        return step_on_disk()
+
+    assert ranks.run(2, job) == [3, 3]

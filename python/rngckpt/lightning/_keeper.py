@@ -44,6 +44,7 @@ class Keeper:
         Requeue(self.run, self.context, lambda: bool(self._stored))
         self.run.patches.wrap(self.run.loops.fit, "run", self._run_loop)
         _writer.install(trainer, self.run.loops.package)
+        self.run.loops.keep_last_linked(self.run.patches, _writer.point)
 
     def context(self) -> Context:
         return _process.context(alone=self.trainer.world_size == 1, needs_group=True)

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib
 import operator
+import os
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -145,6 +146,27 @@ class Loops:
 
     def around_early_stopping(self, patches: Patches, callback: Any, wrapper: Callable[..., Any]) -> None:
         patches.wrap(callback, "_run_early_stopping_check", wrapper)
+
+    def keep_last_linked(self, patches: Patches, point: Callable[[str, str], bool]) -> None:
+        """Have `point(link, target)` move each ModelCheckpoint's link, and before the old target is removed."""
+
+        def link(original: Callable[..., None], trainer: Any, filepath: str, linkpath: str) -> None:
+            if trainer.is_global_zero and point(linkpath, filepath):
+                trainer.strategy.barrier()  # the other ranks are at the original's
+            else:
+                original(trainer, filepath, linkpath)
+
+        def remove(owner: Any, original: Callable[..., None], trainer: Any, filepath: str) -> None:
+            last = owner.last_model_path
+            if trainer.is_global_zero and os.path.islink(last) and os.path.realpath(last) == os.path.realpath(filepath):
+                point(last, owner._last_checkpoint_saved)
+            original(trainer, filepath)
+
+        stock = getattr(self.package.callbacks.ModelCheckpoint, "_link_checkpoint", _MISSING)
+        for callback in self.trainer.checkpoint_callbacks:
+            if getattr(callback, "_link_checkpoint", None) is stock and callback.save_last == "link":
+                patches.wrap(callback, "_link_checkpoint", link)
+                patches.wrap(callback, "_remove_checkpoint", functools.partial(remove, callback))
 
     def when_hook_returns(self, patches: Patches, hook: Hook, function: Callable[[], None]) -> None:
         """Lightning tells the profiler."""

@@ -1,6 +1,7 @@
 """Writes a Lightning checkpoint to a local path so that a kill or a power cut leaves the old file or the new one.
 
-Lightning 2.2 writes in place, later releases copy from $TMPDIR, and none calls fsync.
+Lightning 2.2 writes in place, later releases copy from $TMPDIR, and none calls fsync. Under `save_last="link"` all of
+them remove the link's old target, then the link, and only then make the new link.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import fcntl
 import itertools
 import os
 import stat
+import zlib
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
@@ -64,6 +66,20 @@ def _sync(descriptor: int) -> None:
             raise
 
 
+def _sync_directory(directory: str) -> None:
+    with contextlib.suppress(PermissionError):  # a directory that may be written but not read
+        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            _sync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _discard(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+
+
 def replace(path: str, fill: Callable[[BinaryIO], None]) -> None:
     directory = os.path.dirname(path)
     os.makedirs(directory, exist_ok=True)
@@ -76,17 +92,29 @@ def replace(path: str, fill: Callable[[BinaryIO], None]) -> None:
         _sync(descriptor)
         os.replace(temporary, path)
     except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
+        _discard(temporary)
         raise
     finally:
         os.close(descriptor)
-    with contextlib.suppress(PermissionError):  # a directory that may be written but not read
-        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            _sync(descriptor)
-        finally:
-            os.close(descriptor)
+    _sync_directory(directory)
+
+
+def point(link: Any, target: Any) -> bool:
+    """Make `link` lead to `target` by a rename. False if that cannot be done there."""
+    link, target = local_path(link), local_path(target)
+    if link is None or target is None or link == target:
+        return False
+    directory = os.path.dirname(link)
+    temporary = os.path.join(directory, f".rng-ckpt-{zlib.crc32(os.fsencode(link)):08x}.link")
+    _discard(temporary)
+    try:
+        os.symlink(os.path.relpath(target, directory), temporary)
+        os.replace(temporary, link)
+    except OSError:
+        _discard(temporary)
+        return False
+    _sync_directory(directory)
+    return True
 
 
 class Writer:
