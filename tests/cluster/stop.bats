@@ -26,8 +26,10 @@ stops_once_and_ends_exact() {
 }
 
 @test "the time limit's --signal" {
-    id=$(submit --rng-ckpt -N2 -n4 --time=2 --signal=USR1@120 \
-        "srun env --ignore-signal=USR1 driver listen,ck,2000,0,$pace print")
+    id=$(submit --rng-ckpt -N2 -n4 --time=10 --signal=USR1@120 "srun driver listen,ck,2000,0,$pace print")
+    # Slurm sends it only once, so it must not fall due before the step is there.
+    wait_until has_lines 1 listening job.out
+    scontrol update job "$id" TimeLimit=2
     stops_once_and_ends_exact job.out
 }
 
