@@ -68,6 +68,21 @@ suite_cluster() {
     with_cluster bats --timing "${files[@]}"
 }
 
+# A cluster whose nodes are separate hosts.
+suite_network() {
+    if ! unshare --net --mount --uts true 2>/dev/null; then
+        [[ ! ${CI:-} ]] || die "the network suite must be allowed to make namespaces"
+        say "Nodes on separate hosts are not tested: making their namespaces needs root"
+        return
+    fi
+    need_packages bats iproute2 # the private network reaches no mirror
+    need_build_packages
+    need_cluster_packages
+    # shellcheck disable=SC2016
+    "$root/etc/cluster/private-network" run 4 bash -euo pipefail -c \
+        'source "$1/scripts/lib/common.sh"; with_cluster bats --timing "$1/tests/network"' - "$root"
+}
+
 suite_python() {
     local python pythons
     need_packages bats jq
@@ -91,7 +106,7 @@ suite_python() {
 
 dev_test() {
     local suite suites=("$@") start
-    (($#)) || suites=(unit sanitize fuzz dist cli cluster python)
+    (($#)) || suites=(unit sanitize fuzz dist cli cluster network python)
     for suite in "${suites[@]}"; do
         declare -F "suite_$suite" >/dev/null || die "there is no suite $suite; see ./dev --help"
     done

@@ -17,4 +17,4 @@ check-local:
 	@echo "make check needs cmocka (Debian: libcmocka-dev); install it and run configure again" >&2; exit 1
 endif
 
-EXTRA_DIST += tests/assertions.bash tests/cli tests/cluster tests/fuzz tests/golden tests/programs
+EXTRA_DIST += tests/assertions.bash tests/cli tests/cluster tests/fuzz tests/golden tests/network tests/programs

@@ -5,7 +5,6 @@
 load helpers
 
 exchanges=(pmix direct files)
-recorded() { rng-ckpt show "$1" | sed -n 's/^exchange *//p'; }
 
 @test "a restore by global rank is exact on another layout; without it the run diverges" {
     expected=$(uninterrupted 8 9)

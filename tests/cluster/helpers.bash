@@ -39,6 +39,9 @@ queue_is_empty() { [[ -z $(squeue -h) ]]; }
 # uninterrupted RANKS STEPS: the driver's results when nothing is saved or restored. No two are alike.
 uninterrupted() { srun -n "$1" driver "draw,$2" print | results; }
 
+# recorded PATH: the exchange that its manifest names.
+recorded() { rng-ckpt show "$1" | sed -n 's/^exchange *//p'; }
+
 # as_user CMD...: as someone other than root.
 as_user() {
     if ((EUID == 0)); then setpriv --reuid=nobody --regid=nogroup --clear-groups env HOME=/ "$@"; else "$@"; fi
