@@ -1,4 +1,4 @@
-"""What the Lightning callback costs, as two kinds of ratio.
+"""What the Lightning callback costs, as two kinds of ratio, and where the time goes in the dearest case.
 
     ./dev cluster exec python bench/lightning_cost.py [--rounds N]
 
@@ -8,6 +8,7 @@ Each round times both sides of a ratio one after the other, in turns, so that a 
 from __future__ import annotations
 
 import argparse
+import random
 import signal
 import statistics
 import sys
@@ -17,6 +18,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment
@@ -26,13 +28,15 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "python")
 
 import cases
 import ranks
-from rngckpt.lightning import RNGCheckpoint
+from rngckpt import _holders, _recording
+from rngckpt.lightning import RNGCheckpoint, _run
 
 BATCH = 16
 EARLY, LATE = 10, 10_000
 SAMPLE_SECONDS = 0.001
 STEP_SECONDS = 0.010
 STEPS = 50
+PROFILED_STEPS = 1000
 
 Pairs = list[tuple[Any, Any]]
 
@@ -88,6 +92,16 @@ class Saver(pl.Callback):
             trainer.save_checkpoint(Path(trainer.default_root_dir, f"{trainer.global_step}.ckpt"))
 
 
+class Getters(pl.Callback):
+    """The least that tells a dataset's draws from the step's: each global generator's own getter, twice a step."""
+
+    def on_train_batch_end(self, *_: object) -> None:
+        for _reading in range(2):
+            random.getstate()
+            np.random.get_state()
+            torch.get_rng_state()
+
+
 def fit(
     directory: str,
     model: Model,
@@ -135,6 +149,30 @@ def step_times(directory: str, rounds: int, make_loader: Callable[[], DataLoader
     return in_turns(rounds, mean_step, True, False)
 
 
+def step_profile(directory: str) -> dict[str, float]:
+    """Seconds of each step with an IterableDataset. The parts are timed in place, since a tight loop runs warmer."""
+    spent: dict[str, float] = {}
+
+    def time_calls(label: str, owner: Any, name: str) -> None:
+        function, spent[label] = getattr(owner, name), 0.0
+
+        def timed(*arguments: Any) -> Any:
+            start = time.perf_counter()
+            result = function(*arguments)
+            spent[label] += (time.perf_counter() - start) / PROFILED_STEPS
+            return result
+
+        setattr(owner, name, timed)
+
+    time_calls("reading and encoding the generators", _holders.Generators, "read")
+    time_calls("the batch's fingerprint", _recording, "fingerprint")
+    time_calls("asking whether to stop", _run.Run, "_batch_done")
+    time_calls("without rng-ckpt, the generators' own getters", Getters, "on_train_batch_end")
+    for callback in (RNGCheckpoint(), Getters()):
+        fit(directory, Model(STEP_SECONDS), DataLoader(Stream(), BATCH), [callback], PROFILED_STEPS)
+    return spent
+
+
 def report(what: str, pairs: Pairs) -> None:
     low, median, high = statistics.quantiles([first / second for first, second in pairs], n=4)
     first, second = (1000 * statistics.median(side) for side in zip(*pairs))
@@ -162,6 +200,9 @@ def main() -> None:
             for index, clock in enumerate(("wall", "CPU")):
                 times = [(first[index], second[index]) for first, second in pairs]
                 report(f"a step with the callback against without, {name}: {clock} time", times)
+        print("\n| in a step with an IterableDataset and no worker | ms |\n|---|---|")
+        for label, seconds in ranks.alone(step_profile, directory).items():
+            print(f"| {label} | {1000 * seconds:.2f} |")
 
 
 if __name__ == "__main__":
