@@ -40,6 +40,14 @@ static int read_switch(const char *variable, const char *off, const char *on, bo
     return 0;
 }
 
+static int read_seconds(const char *variable, const char *fallback, double *seconds, rngckpt_error_t *err)
+{
+    const char *text = env_text(variable);
+    if (!text_to_seconds(text ? text : fallback, seconds))
+        return error_set(err, RNGCKPT_ERR_USAGE, "%s is \"%s\"; give a positive number of seconds", variable, text);
+    return 0;
+}
+
 static int read_signals(uint64_t *signals, rngckpt_error_t *err)
 {
     static const struct {
@@ -78,17 +86,14 @@ int settings_read(settings_t *settings, const rngckpt_options_t *opts, rngckpt_e
     bool resize = false;
     if (copy_options(options, opts, err) || read_signals(&settings->signals, err) ||
         read_switch("RNGCKPT_ON_MISMATCH", "error", "warn", &settings->lenient, err) ||
-        read_switch("RNGCKPT_RESIZE", "0", "1", &resize, err))
+        read_switch("RNGCKPT_RESIZE", "0", "1", &resize, err) ||
+        read_seconds("RNGCKPT_STOP_INTERVAL", "0.5", &settings->stop_interval, err) ||
+        (options->timeout == 0 && read_seconds("RNGCKPT_TIMEOUT", "600", &options->timeout, err)))
         return err->code;
     options->flags |= resize ? RNGCKPT_RESIZE : 0;
     settings->warner = (warner_t){options->warn, options->warn_arg};
     settings->job = job_read();
     read_host(settings);
-
-    const char *timeout = env_text("RNGCKPT_TIMEOUT");
-    if (options->timeout == 0 && !text_to_seconds(timeout ? timeout : "600", &options->timeout))
-        return error_set(err, RNGCKPT_ERR_USAGE, "RNGCKPT_TIMEOUT is \"%s\"; give a positive number of seconds",
-                         timeout);
 
     const char *job_dir = env_text("RNGCKPT_DIR");
     const char *dir = options->dir && *options->dir ? options->dir : job_dir;

@@ -15,6 +15,7 @@ typedef struct {
     job_t job;
     bool lenient;
     uint64_t signals; /* bit N - 1 for signal N */
+    double stop_interval;
 } settings_t;
 
 int settings_read(settings_t *settings, const rngckpt_options_t *opts, rngckpt_error_t *err);

@@ -62,7 +62,7 @@ static int rule(void *arg, const rngckpt_buffer_t *flags, rngckpt_buffer_t *repl
     stop_t *stop = &poll->ctx->stop;
     uint32_t world_size = poll->ctx->info.world_size;
     double now = clock_seconds();
-    double period = group_is_slow(&poll->ctx->group) ? 2 : 0.1;
+    double period = poll->ctx->settings.stop_interval * (group_is_slow(&poll->ctx->group) ? 4 : 1);
     double fitting = stop->interval * period / (now - stop->last_round + 1e-9);
     double most = stop->interval < UINT32_MAX / 4 ? 2.0 * stop->interval : stop->interval;
     stop->last_round = now;

@@ -184,7 +184,7 @@ RNGCKPT_API int rngckpt_restore_mark(rngckpt_t *ctx, int64_t *step, rngckpt_erro
 
 /* Call once in each turn of the loop. After any rank has had the warning signal (RNGCKPT_SIGNAL, default USR1),
  * `*stop` becomes 1 on all ranks in the same turn: save, close and exit, and the job is requeued. Collective, but
- * ranks talk only about ten times a second. */
+ * ranks talk only about twice a second (RNGCKPT_STOP_INTERVAL). */
 RNGCKPT_API int rngckpt_should_stop(rngckpt_t *ctx, int *stop, rngckpt_error_t *err);
 
 /* Act as if this rank had had the warning signal. Safe in a signal handler. */

@@ -36,8 +36,9 @@ exchange_of() {
 @test "auto-requeue ends exact whether the signal lands in one rank's step, in its validation, or comes from Slurm" {
     cat >job.sh <<'END'
 #!/bin/sh
-exec srun python "$JOB" --nodes 2 --pause 0.11 --notice step validation slurm
+exec srun python "$JOB" --nodes 2 --notice step validation slurm
 END
+    export RNGCKPT_STOP_INTERVAL=0.000001 # the job is over in less than the default
     id=$(LAUNCH=requeue sbatch --parsable --rng-ckpt=dir -N2 --ntasks-per-node=1 -o log --open-mode=append job.sh)
     await_file waiting
     scancel --signal=USR1 "$id"

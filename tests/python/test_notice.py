@@ -5,7 +5,6 @@ The requeue itself needs Slurm, and is tested in tests/cluster/lightning.bats.
 
 import itertools
 import signal
-import time
 from pathlib import Path
 
 import pytest
@@ -28,6 +27,7 @@ PLACES = (
     "on_save_checkpoint",
     "on_train_epoch_end",
 )
+ASK_AFTER_EACH_BATCH = {"RNGCKPT_STOP_INTERVAL": "0.000001"}
 
 
 class Requeueing(LightningEnvironment):
@@ -36,7 +36,7 @@ class Requeueing(LightningEnvironment):
 
 
 def signalling(hook, armed):
-    """The last rank alone gets the signal. Batches are slow enough that the ranks ask each other after each."""
+    """The last rank alone gets the signal."""
     calls = itertools.count()
 
     def land(_self, trainer, *_):
@@ -44,11 +44,7 @@ def signalling(hook, armed):
         if armed and wanted and next(calls) == 0 and trainer.global_rank == trainer.world_size - 1:
             signal.raise_signal(signal.SIGUSR1)
 
-    def pause(*_args, **_keywords):
-        time.sleep(0.06 * armed)
-
-    hooks = {"on_train_batch_end": pause, "on_validation_batch_start": pause, hook: land}
-    return type("Signalling", (pl.Callback,), hooks)()
+    return type("Signalling", (pl.Callback,), {hook: land})()
 
 
 def stop_and_resume(case, hook):
@@ -64,7 +60,7 @@ def stop_and_resume(case, hook):
             return stop.code
 
     wholes = ranks.run(case.ranks, job, "whole")
-    assert ranks.run(case.ranks, job, "stopped", True) == [0] * case.ranks
+    assert ranks.run(case.ranks, job, "stopped", True, environment=ASK_AFTER_EACH_BATCH) == [0] * case.ranks
     path = "stopped/hpc_ckpt_1.ckpt"
     for resumed, whole in zip(ranks.run(case.ranks, job, "resumed", False, path), wholes):
         assert cases.same(resumed, whole)

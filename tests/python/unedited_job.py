@@ -54,7 +54,6 @@ class Model(pl.LightningModule):
         elif self.trainer.global_rank == self.trainer.world_size - 1:
             os.kill(os.getpid(), signal.SIGUSR1)
         self.options.notice = []
-        self.options.pause = 0.11  # longer than the ranks go without asking each other
 
     def loss(self, batch):
         return (self.net(batch) - batch.sum(1, keepdim=True)).pow(2).mean()
@@ -62,7 +61,6 @@ class Model(pl.LightningModule):
     def training_step(self, batch, batch_idx):
         self.notice("step")
         self.notice("slurm")
-        time.sleep(self.options.pause)
         return self.loss(batch)
 
     def validation_step(self, batch, batch_idx):
@@ -94,7 +92,6 @@ def main():
     parser.add_argument("--nodes", type=int, default=1)
     parser.add_argument("--devices", type=int, default=1)
     parser.add_argument("--steps", type=int, default=30)
-    parser.add_argument("--pause", type=float, default=0, help="seconds for each step")
     parser.add_argument("--start-method", default="popen")
     parser.add_argument("--independent", action="store_true", help="each task is a job of its own")
     parser.add_argument("--sudden-exit", action="store_true")

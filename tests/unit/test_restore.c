@@ -181,6 +181,21 @@ static void all_ranks_stop_in_the_same_turn(void **state)
     assert_int_equal(ranks[2].value, ranks[0].value);
 }
 
+static void the_interval_sets_how_soon_they_stop(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *seconds;
+        uint64_t turns;
+    } cases[] = {{"0.000000001", 1002}, {"100000", 1024}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        setenv("RNGCKPT_STOP_INTERVAL", cases[i].seconds, 1);
+        ranks_run(ranks, 3, stop_when_rank_one_asks);
+        unsetenv("RNGCKPT_STOP_INTERVAL");
+        assert_int_equal(ranks[0].value, cases[i].turns);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -192,6 +207,7 @@ int main(void)
         TEST(one_rank_can_fail_the_next_call_only),
         TEST(resizing_needs_asking_and_distinct_new_ranks),
         TEST(all_ranks_stop_in_the_same_turn),
+        TEST(the_interval_sets_how_soon_they_stop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,9 +8,10 @@ static void bad_variables_are_named(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        {"RNGCKPT_TIMEOUT", "0"},      {"RNGCKPT_TIMEOUT", "5s"},      {"RNGCKPT_TIMEOUT", "-1"},
-        {"RNGCKPT_EXCHANGE", "smoke"}, {"RNGCKPT_ON_MISMATCH", "yes"}, {"RNGCKPT_RESIZE", "true"},
-        {"RNGCKPT_SIGNAL", "KILL"},    {"RNGCKPT_SIGNAL", "USR1,,"},   {"RNGCKPT_NAME", "../up"},
+        {"RNGCKPT_TIMEOUT", "0"},          {"RNGCKPT_TIMEOUT", "5s"},      {"RNGCKPT_TIMEOUT", "-1"},
+        {"RNGCKPT_EXCHANGE", "smoke"},     {"RNGCKPT_ON_MISMATCH", "yes"}, {"RNGCKPT_RESIZE", "true"},
+        {"RNGCKPT_SIGNAL", "KILL"},        {"RNGCKPT_SIGNAL", "USR1,,"},   {"RNGCKPT_NAME", "../up"},
+        {"RNGCKPT_STOP_INTERVAL", "soon"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         rngckpt_error_t err;
