@@ -11,6 +11,7 @@ import functools
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ from ._messages import Error
 
 _ALONE = "alone"
 _TASKS = "the tasks of the step"
+_SECONDS_FOR_GLOO = 0.1
 
 
 class _Process:
@@ -116,9 +118,15 @@ def close() -> None:
 
 @atexit.register
 def _finish() -> None:
-    """Also lets go of torch's group, since a thread of it that outlives the interpreter can abort the process."""
+    """A thread of gloo aborts the process if it frees its last collective's tensors while the interpreter ends.
+
+    A tracked model keeps those threads alive, and a stop on notice exits right after a barrier. So they get the GIL for
+    a moment, and we let go of torch's group.
+    """
     close()
     process = _this()
+    if process.members not in (None, _ALONE) and "torch" in sys.modules:
+        time.sleep(_SECONDS_FOR_GLOO)
     process.members, process.groups = None, {}
 
 

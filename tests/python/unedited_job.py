@@ -125,6 +125,7 @@ def main():
         time.sleep(trainer.global_rank)  # the others are still running when rank 0 ends
         Path(f"survived-{trainer.global_rank}").touch()
         os._exit(0)
+    time.sleep(0.2)  # torch aborts if gloo is still freeing tensors when the interpreter ends
 
 
 if __name__ == "__main__":
