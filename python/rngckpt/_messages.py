@@ -40,5 +40,17 @@ def warn(text: str) -> None:
     warnings.showwarning(ResumeWarning(f"rng-ckpt: {text}"), ResumeWarning, "rngckpt", 0, line="")
 
 
+class WarnOnce:
+    """`warn`, for texts that this object has not shown yet."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def __call__(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            warn(text)
+
+
 def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"

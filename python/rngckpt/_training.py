@@ -9,7 +9,7 @@ from . import _exchange, _generators, _process, _registry, _tree, _untracked
 from ._context import Context, Entry
 from ._generators import States
 from ._holders import Generators
-from ._messages import Code, Error, describe, warn
+from ._messages import Code, Error, WarnOnce, describe, warn
 
 if TYPE_CHECKING:
     from ._replica import Replica
@@ -47,7 +47,7 @@ class Training:
         self._call, self._avoid = call, list(avoid)
         self._kept: dict[str, Resumable] = {}
         self._untracked: list[str] = []
-        self._said: set[str] = set()
+        self.say_once = WarnOnce()
 
     # ---- Tracking.
 
@@ -132,11 +132,6 @@ class Training:
         context.put(states)
         if doubts and context.rank == 0:
             self.say_once(f"a resume from this checkpoint may not be exact: {'; '.join(doubts)}")
-
-    def say_once(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            warn(text)
 
     def save_quietly(self, capture: Callable[[Context], tuple[States, list[str]]], store: Callable[..., Any]) -> None:
         """For a framework's save, which a failure of ours must not cost. `store` gets the context. Collective."""

@@ -8,7 +8,7 @@ import importlib.util
 import sys
 from typing import Any
 
-from .._messages import Error, warn
+from .._messages import Error, WarnOnce
 from . import _private, _requeue
 from ._keeper import Keeper
 
@@ -16,11 +16,7 @@ __all__ = ["RNGCheckpoint"]
 
 _IDLE_HOOKS = ("on_train_batch_start", "on_before_zero_grad", "on_before_backward", "on_train_batch_end")
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
-
-
-@functools.cache
-def _warn_once(text: str) -> None:
-    warn(text)
+_warn_once = WarnOnce()
 
 
 def _callback_bases() -> tuple[type, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 from .. import _exchange, _process, _tree
 from .._context import Context, Entry
 from .._ddp import BucketLayout
-from .._messages import Code, Error, describe, warn
+from .._messages import Code, Error, WarnOnce, describe, warn
 from . import _hooks, _rank_data, _writer
 from ._private import Hook
 from ._requeue import Requeue, Requeued
@@ -34,7 +34,7 @@ class Keeper:
         self._loaded = False
         self._stored: dict[str, Any] = {}  # the checkpoint's entries, while they still describe the run
         self._unrecorded = False
-        self._said: set[str] = set()
+        self._say_once = WarnOnce()
         self._exception: BaseException | None = None
         try:
             self.context()
@@ -48,11 +48,6 @@ class Keeper:
 
     def context(self) -> Context:
         return _process.context(alone=self.trainer.world_size == 1, needs_group=True)
-
-    def _say_once(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            warn(text)
 
     def start(self) -> None:
         """The strategy has wrapped the model."""
