@@ -68,6 +68,7 @@ def main() -> None:
 
     weights = b"".join(parameter.detach().numpy().tobytes() for parameter in model.parameters())
     print(f"{rank} result {hashlib.sha256(weights).hexdigest()}\n", end="", flush=True)
+    time.sleep(0.2)  # torch aborts if gloo is still freeing tensors when the interpreter ends
 
 
 if __name__ == "__main__":

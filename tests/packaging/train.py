@@ -3,6 +3,7 @@
 import hashlib
 import os
 import sys
+import time
 
 import lightning
 import torch
@@ -45,6 +46,7 @@ def main(folder: str, checkpoint: "str | None" = None) -> None:
     with open("/proc/self/maps") as maps:
         for path in {line.split()[-1] for line in maps if "librngckpt" in line}:
             print(f"{rank} library {path}\n", end="", flush=True)
+    time.sleep(0.2)  # torch aborts if gloo is still freeing tensors when the interpreter ends
 
 
 if __name__ == "__main__":
