@@ -4,14 +4,14 @@ cli_rng_ckpt_LDADD = plugin/liblogic.la lib/libcore.la
 cli_rng_ckpt_SOURCES = \
 	cli/cli.h \
 	cli/diff.c \
-	cli/doctor.c \
-	cli/doctor.h \
-	cli/doctor_plugin.c \
-	cli/doctor_plugstack.c \
-	cli/doctor_report.c \
-	cli/doctor_run.c \
-	cli/doctor_slurm.c \
-	cli/doctor_task.c \
+	cli/doctor/doctor.c \
+	cli/doctor/doctor.h \
+	cli/doctor/plugin.c \
+	cli/doctor/plugstack.c \
+	cli/doctor/report.c \
+	cli/doctor/run.c \
+	cli/doctor/slurm.c \
+	cli/doctor/task.c \
 	cli/latest.c \
 	cli/load.c \
 	cli/main.c \

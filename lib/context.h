@@ -6,21 +6,11 @@
 #include "generators/registry.h"
 #include "manifest/entry.h"
 #include "settings.h"
-#include "store/region.h"
+#include "stop.h"
+#include "store/mark_slots.h"
 #include "store/sidecar.h"
 
-#include <signal.h>
 #include <unistd.h>
-
-typedef struct {
-    volatile sig_atomic_t requested;
-    bool listening;
-    bool agreed;
-    bool saved;        /* since it was agreed */
-    uint32_t interval; /* queries from one round to the next */
-    uint32_t left;
-    double last_round;
-} stop_t;
 
 struct rngckpt_context {
     settings_t settings;
@@ -29,6 +19,7 @@ struct rngckpt_context {
     group_t group;
     registry_t registry;
     rngckpt_error_t pending; /* fails the next collective call */
+    bytes_t outbox;          /* the messages that go with it */
 
     states_t put;
     uint64_t saves;
@@ -46,7 +37,7 @@ struct rngckpt_context {
     bool new_rank;
     digest_t seed;
 
-    region_t region;
+    mark_slots_t slots;
     int mark_lock;
     stop_t stop;
 };
@@ -62,7 +53,7 @@ static inline int context_enter(const rngckpt_t *ctx, rngckpt_error_t *err)
     return 0;
 }
 
-/* A round that also carries the failure that rngckpt_fail or rngckpt_put has left. */
+/* A round that also carries what rngckpt_fail, rngckpt_put and rngckpt_send have left. */
 int context_round(rngckpt_t *ctx, round_t *round, rngckpt_error_t *err);
 
 int context_need_dir(const rngckpt_t *ctx, const char *what, rngckpt_error_t *err);
@@ -70,9 +61,5 @@ int context_need_dir(const rngckpt_t *ctx, const char *what, rngckpt_error_t *er
 /* The manifests of `checkpoint`, or for NULL and "" those in the job's directory. */
 int context_sidecar(const rngckpt_t *ctx, const char *checkpoint, sidecar_t *sidecar, rngckpt_error_t *err);
 int context_check_step(int64_t step, rngckpt_error_t *err);
-
-/* The parts of rngckpt_close that belong to marks and to stopping. */
-void mark_finish(rngckpt_t *ctx);
-void stop_finish(rngckpt_t *ctx);
 
 #endif

@@ -15,27 +15,30 @@ lib_libbase_la_SOURCES = \
 
 lib_libcore_la_LIBADD = lib/libbase.la $(JANSSON_LIBS) $(NETTLE_LIBS)
 lib_libcore_la_SOURCES = \
+	lib/agree.c \
 	lib/context.c lib/context.h \
 	lib/fetch.c lib/fetch.h \
 	lib/latest.c \
-	lib/mark.c \
+	lib/mark.c lib/mark.h \
+	lib/open.c \
 	lib/restore.c \
 	lib/save.c \
 	lib/settings.c lib/settings.h \
-	lib/stop.c \
-	lib/exchange/direct.c lib/exchange/direct.h \
-	lib/exchange/fence.c lib/exchange/fence.h \
+	lib/stop.c lib/stop.h \
+	lib/exchange/tcp/direct.c lib/exchange/tcp/direct.h \
+	lib/exchange/pmix/fence.c lib/exchange/pmix/fence.h \
 	lib/exchange/group.c lib/exchange/group.h \
-	lib/exchange/handshake.c lib/exchange/handshake.h \
+	lib/exchange/tcp/handshake.c lib/exchange/tcp/handshake.h \
+	lib/exchange/inbox.c lib/exchange/inbox.h \
 	lib/exchange/launcher.c lib/exchange/launcher.h \
-	lib/exchange/mailbox.c lib/exchange/mailbox.h \
+	lib/exchange/files/mailbox.c lib/exchange/files/mailbox.h \
 	lib/exchange/parts.c lib/exchange/parts.h \
-	lib/exchange/pmix_link.h \
-	lib/exchange/rendezvous.c lib/exchange/rendezvous.h \
+	lib/exchange/pmix/link.h \
+	lib/exchange/tcp/rendezvous.c lib/exchange/tcp/rendezvous.h \
 	lib/exchange/round.c lib/exchange/round.h \
 	lib/exchange/route.c lib/exchange/route.h \
-	lib/exchange/socket.c lib/exchange/socket.h \
-	lib/exchange/turn.c lib/exchange/turn.h \
+	lib/exchange/tcp/socket.c lib/exchange/tcp/socket.h \
+	lib/exchange/pmix/sequence.c lib/exchange/pmix/sequence.h \
 	lib/generators/libc.c \
 	lib/generators/registry.c lib/generators/registry.h \
 	lib/generators/states.c lib/generators/states.h \
@@ -48,16 +51,16 @@ lib_libcore_la_SOURCES = \
 	lib/store/file.c lib/store/file.h \
 	lib/store/lock.c lib/store/lock.h \
 	lib/store/mark_file.c lib/store/mark_file.h \
-	lib/store/notes.c lib/store/notes.h \
+	lib/store/flag_files.c lib/store/flag_files.h \
 	lib/store/record.c lib/store/record.h \
-	lib/store/region.c lib/store/region.h \
+	lib/store/mark_slots.c lib/store/mark_slots.h \
 	lib/store/search.c lib/store/search.h \
 	lib/store/sidecar.c lib/store/sidecar.h \
 	lib/store/torch_file.c lib/store/torch_file.h
 if WITH_PMIX
-lib_libcore_la_SOURCES += lib/exchange/pmix.c
+lib_libcore_la_SOURCES += lib/exchange/pmix/link.c
 else
-lib_libcore_la_SOURCES += lib/exchange/pmix_absent.c
+lib_libcore_la_SOURCES += lib/exchange/pmix/absent.c
 endif
 
 # nodelete: an exit handler and a signal handler outlive dlclose.

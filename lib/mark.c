@@ -1,6 +1,7 @@
 /* The public calls for marks. */
-#include "context.h"
+#include "mark.h"
 
+#include "context.h"
 #include "store/lock.h"
 #include "store/mark_file.h"
 
@@ -17,13 +18,13 @@ static int attach(rngckpt_t *ctx, rngckpt_error_t *err)
 {
     path_t path;
     int code = context_enter(ctx, err);
-    if (code || ctx->region.header)
+    if (code || ctx->slots.header)
         return code;
     if (mark_path(ctx, "lock", &path, err) || lock_take(path.text, &ctx->settings.job, &ctx->mark_lock, err) ||
         mark_path(ctx, "json", &path, err) ||
-        region_attach(&ctx->region, path.text, ctx->info.rank, ctx->info.world_size, err))
+        mark_slots_attach(&ctx->slots, path.text, ctx->info.rank, ctx->info.world_size, err))
         return err->code;
-    if (ctx->region.own && ctx->info.rank == 0)
+    if (ctx->slots.own && ctx->info.rank == 0)
         warner_say(
             &ctx->settings.warner,
             "a kill will lose the marks since the last rngckpt_store_mark: the plugin does not hold them; submit "
@@ -35,9 +36,9 @@ int rngckpt_mark(rngckpt_t *ctx, int64_t step, rngckpt_error_t *out)
 {
     rngckpt_error_t err;
     error_clear(&err);
-    bool ready = ctx && ctx->region.header && *ctx->region.unforked;
+    bool ready = ctx && ctx->slots.header && *ctx->slots.unforked;
     if ((ready || !attach(ctx, &err)) && !context_check_step(step, &err))
-        region_mark(&ctx->region, &ctx->registry, step, &err);
+        mark_slots_mark(&ctx->slots, &ctx->registry, step, &err);
     return error_deliver(&err, out);
 }
 
@@ -45,7 +46,7 @@ int rngckpt_store_mark(rngckpt_t *ctx, rngckpt_error_t *out)
 {
     rngckpt_error_t err;
     if (!attach(ctx, &err))
-        region_store(ctx->region.fd, ctx->region.offset, &err);
+        mark_slots_store(ctx->slots.fd, ctx->slots.offset, &err);
     return error_deliver(&err, out);
 }
 
@@ -91,12 +92,12 @@ int rngckpt_restore_mark(rngckpt_t *ctx, int64_t *step, rngckpt_error_t *out)
 void mark_finish(rngckpt_t *ctx)
 {
     rngckpt_error_t err;
-    if (ctx->region.header) {
-        bool owner = *ctx->region.unforked;
+    if (ctx->slots.header) {
+        bool owner = *ctx->slots.unforked;
         bool stored = owner && rngckpt_store_mark(ctx, &err) == 0;
         if (owner && !stored)
             warner_say(&ctx->settings.warner, "rank %u could not store its last mark: %s", ctx->info.rank, err.text);
-        region_detach(&ctx->region, stored);
+        mark_slots_detach(&ctx->slots, stored);
     }
     if (ctx->mark_lock >= 0)
         close(ctx->mark_lock);

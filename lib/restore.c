@@ -30,15 +30,16 @@ static int restore(rngckpt_t *ctx, const source_t *source, rngckpt_error_t *err)
     return err->code;
 }
 
-static bool is_mismatch(int code)
+int rngckpt_forgives(const rngckpt_t *ctx, int code)
 {
-    return code == RNGCKPT_NONE || (code >= RNGCKPT_ERR_DAMAGED && code <= RNGCKPT_ERR_GENERATOR);
+    bool mismatch = code == RNGCKPT_NONE || (code >= RNGCKPT_ERR_DAMAGED && code <= RNGCKPT_ERR_GENERATOR);
+    return ctx && ctx->settings.lenient && mismatch;
 }
 
 static int restore_or_warn(rngckpt_t *ctx, const source_t *source, rngckpt_error_t *out)
 {
     rngckpt_error_t err;
-    if (!context_enter(ctx, &err) && is_mismatch(restore(ctx, source, &err)) && ctx->settings.lenient) {
+    if (!context_enter(ctx, &err) && rngckpt_forgives(ctx, restore(ctx, source, &err))) {
         if (ctx->info.rank == 0)
             warner_say(&ctx->settings.warner, "nothing was restored, so this resume is not exact: %s", err.text);
         error_clear(&err);

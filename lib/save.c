@@ -3,7 +3,6 @@
 
 #include "base/text.h"
 #include "store/lock.h"
-#include "store/notes.h"
 #include "store/record.h"
 #include "store/sidecar.h"
 
@@ -75,18 +74,6 @@ static int to_memory(void *arg, const rngckpt_buffer_t *entries, rngckpt_buffer_
     return at ? 0 : error_memory(err);
 }
 
-/* The plugin requeues a job that has stopped on notice only if this note says that it saved. */
-static void note_stopped(rngckpt_t *ctx)
-{
-    const settings_t *settings = &ctx->settings;
-    rngckpt_error_t err;
-    ctx->stop.saved = true;
-    if (ctx->info.rank || !settings->job_dir.text[0] || !settings->job.id[0])
-        return;
-    if (note_leave(settings->job_dir.text, &settings->job, NOTE_REQUEUE, &err) && err.code != RNGCKPT_ERR_BUSY)
-        warner_say(&settings->warner, "the job may not be requeued: %s", err.text);
-}
-
 static int save(saving_t *saving, int64_t step, decide_f *store, rngckpt_error_t *err)
 {
     rngckpt_t *ctx = saving->ctx;
@@ -108,8 +95,7 @@ static int save(saving_t *saving, int64_t step, decide_f *store, rngckpt_error_t
     if (err->code)
         return err->code;
     ctx->last_save = *save;
-    if (ctx->stop.agreed)
-        note_stopped(ctx);
+    stop_saved(ctx);
     return 0;
 }
 

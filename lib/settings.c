@@ -71,6 +71,16 @@ static int read_signals(uint64_t *signals, rngckpt_error_t *err)
     return 0;
 }
 
+int rngckpt_stop_signals(uint64_t *signals, rngckpt_error_t *out)
+{
+    rngckpt_error_t err;
+    uint64_t found = 0;
+    error_clear(&err);
+    if (!read_signals(&found, &err) && signals)
+        *signals = found;
+    return error_deliver(&err, out);
+}
+
 static void read_host(settings_t *settings)
 {
     const char *node = env_text("SLURMD_NODENAME");

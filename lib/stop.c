@@ -6,6 +6,7 @@
 #include "base/mark_memory.h"
 #include "base/requeue.h"
 #include "base/text.h"
+#include "store/flag_files.h"
 
 #include <string.h>
 
@@ -116,6 +117,25 @@ int rngckpt_should_stop(rngckpt_t *ctx, int *stop, rngckpt_error_t *out)
         query(ctx, &err);
     *stop = ctx->stop.agreed;
     return error_deliver(&err, out);
+}
+
+void stop_open(rngckpt_t *ctx)
+{
+    const settings_t *settings = &ctx->settings;
+    if (ctx->info.rank == 0 && settings->job_dir.text[0] && settings->job.id[0])
+        flag_create(settings->job_dir.text, &settings->job, FLAG_USED, &(rngckpt_error_t){0});
+}
+
+/* The plugin requeues a job that has stopped only if this flag file says that it saved. */
+void stop_saved(rngckpt_t *ctx)
+{
+    const settings_t *settings = &ctx->settings;
+    rngckpt_error_t err;
+    ctx->stop.saved = ctx->stop.agreed;
+    if (!ctx->stop.saved || ctx->info.rank || !settings->job_dir.text[0] || !settings->job.id[0])
+        return;
+    if (flag_create(settings->job_dir.text, &settings->job, FLAG_REQUEUE, &err) && err.code != RNGCKPT_ERR_BUSY)
+        warner_say(&settings->warner, "the job may not be requeued: %s", err.text);
 }
 
 /* Waits for all ranks, which may still be writing their parts of the checkpoint. Under the plugin the requeue is left

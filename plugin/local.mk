@@ -5,7 +5,7 @@ plugin_liblogic_la_SOURCES = plugin/config.c plugin/config.h plugin/pattern.c pl
 if WITH_SLURM
 plugin_LTLIBRARIES = plugin/rng_ckpt.la
 plugin_rng_ckpt_la_SOURCES = \
-	plugin/hooks.c plugin/leftovers.c plugin/mpi.c plugin/plugin.h plugin/step.c plugin/submit.c \
+	plugin/hooks.c plugin/stale_pmix.c plugin/mpi.c plugin/plugin.h plugin/step.c plugin/submit.c \
 	plugin/task_exit.c plugin/task_init.c
 plugin_rng_ckpt_la_LIBADD = plugin/liblogic.la lib/libbase.la
 plugin_rng_ckpt_la_LDFLAGS = -module -avoid-version -Wl,--version-script=$(srcdir)/plugin/plugin.map

@@ -36,8 +36,8 @@ bool step_is_script(spank_t spank);
 /* A variable of the job's environment, or NULL if it is unset or empty. Valid until the next spank_setenv. */
 const char *step_variable(void *spank, const char *name);
 
-/* leftovers.c: in slurmstepd, as root, before its PMIx server starts. */
-void leftovers_clear(spank_t spank);
+/* stale_pmix.c: in slurmstepd, as root, before its PMIx server starts. */
+void stale_pmix_clear(spank_t spank);
 
 /* task_init.c: in the task's process, as the user, just before exec. */
 void task_init(spank_t spank, const config_t *config, const step_t *step);

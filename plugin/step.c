@@ -34,7 +34,7 @@ void step_begin(spank_t spank, step_t *step)
     if (!pattern || pattern[0] != '/' || spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &tasks) != ESPANK_SUCCESS)
         return;
     if (step_variable(spank, "SLURM_RESTART_COUNT") && !step_is_script(spank))
-        leftovers_clear(spank);
+        stale_pmix_clear(spank);
     void *shared = mmap(NULL, sizeof *step->progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED)
         return;

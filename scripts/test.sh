@@ -61,7 +61,7 @@ python_bats=("$root"/tests/cluster/{lightning,launchers}.bats)
 
 suite_cluster() {
     local file files=()
-    need_packages bats jq python3 g++ gfortran libgsl-dev libopenmpi-dev openmpi-bin
+    need_packages bats jq python3 g++ gfortran libgsl-dev libopenmpi-dev openmpi-bin mpich libmpich-dev
     for file in "$root"/tests/cluster/*.bats; do
         [[ " ${python_bats[*]} " == *" $file "* ]] || files+=("$file")
     done

@@ -47,6 +47,13 @@ void bytes_cut(bytes_t *bytes, size_t size)
         bytes->data[size] = '\0';
 }
 
+void bytes_empty(bytes_t *bytes)
+{
+    if (bytes->room > (size_t)256 << 20)
+        bytes_free(bytes);
+    bytes_cut(bytes, 0);
+}
+
 void bytes_free(bytes_t *bytes)
 {
     free(bytes->data);

@@ -20,6 +20,9 @@ void bytes_add_text(bytes_t *bytes, const char *text);
 
 /* Keep the first `size` bytes and the memory, and forget a failure. */
 void bytes_cut(bytes_t *bytes, size_t size);
+
+/* As a cut to nothing, but the memory of a very large buffer is released. */
+void bytes_empty(bytes_t *bytes);
 void bytes_free(bytes_t *bytes);
 
 static inline rngckpt_buffer_t bytes_view(const bytes_t *bytes)

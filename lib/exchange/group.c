@@ -3,7 +3,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "exchange/launcher.h"
-#include "exchange/pmix_link.h"
+#include "exchange/pmix/link.h"
 #include "exchange/route.h"
 
 #include <nettle/base16.h>
@@ -48,7 +48,7 @@ static int apply_choice(group_t *group, const char *choice, bool *alone, rngckpt
     else if (strcmp(choice, "single") == 0)
         *alone = true;
     else if (strcmp(choice, "caller") == 0 || strcmp(choice, "torch") == 0 || strcmp(choice, "torch.distributed") == 0)
-        group->try_pmix = false;
+        group->try_direct = group->try_pmix = false;
     else if (strcmp(choice, "auto") != 0)
         return error_set(err, RNGCKPT_ERR_USAGE,
                          "RNGCKPT_EXCHANGE is \"%s\"; use auto, pmix, direct, files, caller or single", choice);
@@ -62,6 +62,7 @@ int group_open(group_t *group, const settings_t *settings, rngckpt_error_t *err)
     launcher_t place = launcher_read();
     bool alone = opts->flags & RNGCKPT_SINGLE;
     *group = (group_t){.settings = settings, .try_pmix = opts->flags & RNGCKPT_TRY_PMIX};
+    group->try_direct = opts->flags & RNGCKPT_TRY_DIRECT;
     group->direct.parent.fd = -1;
     if ((opts->exchange && adopt_caller(group, opts->exchange, err)) ||
         (choice && apply_choice(group, choice, &alone, err)))
@@ -124,11 +125,10 @@ bool group_is_slow(const group_t *group)
     return group->channel.exchange.arg == &group->mailbox || (route_on_pmix(group) && group->pinned);
 }
 
-/* Queries about a stop are too frequent for PMIx. With the caller's exchange to carry them, saves can stay. */
 static int run_aside(group_t *group, round_t *round, rngckpt_error_t *err)
 {
     rngckpt_exchange_t usual = group->channel.exchange;
-    group->channel.exchange = group->caller;
+    group->channel.exchange = group->aside;
     int code = run(group, round, err);
     group->channel.exchange = usual;
     return code;
@@ -141,9 +141,16 @@ int group_round(group_t *group, round_t *round, rngckpt_error_t *err)
     if (group_join(group, err))
         return err->code;
     *err = own;
-    if (round->purpose == PURPOSE_STOP && group->caller.gather && route_on_pmix(group) && !group->pinned)
-        return run_aside(group, round, err);
-    size_t weight = round->request.size > round->weight ? round->request.size : round->weight;
+    if (group->aside.gather && route_on_pmix(group)) {
+        /* Each fence costs slurmstepd memory, so PMIx carries only the states. */
+        if (round->purpose != PURPOSE_SAVE && round->purpose != PURPOSE_RESTORE && !group->pinned)
+            return run_aside(group, round, err);
+        /* Slurm gives up on a fence after 300 s, so the wait for a late rank happens here. */
+        if (run_aside(group, &(round_t){.purpose = round->purpose, .step = round->step}, err))
+            return err->code;
+    }
+    size_t weight = round->request.size + round->messages.size;
+    weight = weight > round->weight ? weight : round->weight;
     round->hold = route_on_pmix(group) && !group->pinned && (group->leave_early || weight >= group->channel.allowance);
     if (run(group, round, err) || !round->held)
         return err->code;

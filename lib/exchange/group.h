@@ -2,10 +2,10 @@
 #ifndef RNGCKPT_EXCHANGE_GROUP_H
 #define RNGCKPT_EXCHANGE_GROUP_H
 
-#include "exchange/direct.h"
-#include "exchange/fence.h"
-#include "exchange/mailbox.h"
+#include "exchange/files/mailbox.h"
+#include "exchange/pmix/fence.h"
 #include "exchange/round.h"
+#include "exchange/tcp/direct.h"
 #include "settings.h"
 
 typedef struct {
@@ -13,10 +13,12 @@ typedef struct {
     const settings_t *settings;
     rngckpt_exchange_t caller; /* its gather is NULL if there is none */
     char caller_name[64];
+    rngckpt_exchange_t aside; /* with a caller's exchange: the one to use where PMIx is not */
     fence_t fence;
     direct_t direct;
     mailbox_t mailbox;
     bool try_pmix;    /* before the caller's exchange */
+    bool try_direct;  /* in place of it */
     bool pinned;      /* to PMIx, whatever it costs */
     bool leave_early; /* at the first round */
     bool no_sockets;

@@ -1,6 +1,6 @@
 #include "exchange/round.h"
 
-#include "exchange/pmix_link.h"
+#include "exchange/pmix/link.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +13,7 @@ typedef struct {
     uint32_t held;
     int64_t step;
     uint64_t allowance;
+    uint64_t attached; /* the size of the messages at the end of a request */
 } header_t;
 
 /* A message that needs no allocation, so that running out of memory can be told too. */
@@ -22,8 +23,16 @@ typedef struct {
 } notice_t;
 
 static const char *const purposes[PURPOSE_COUNT] = {
-    "making its first call",  "connecting", "saving", "looking for the latest checkpoint", "restoring", "agreeing",
-    "asking whether to stop", "closing",
+    "making its first call",
+    "connecting",
+    "saving",
+    "looking for the latest checkpoint",
+    "restoring",
+    "agreeing",
+    "asking whether to stop",
+    "closing",
+    "voting",
+    "broadcasting",
 };
 
 int channel_init(channel_t *channel, uint32_t rank, uint32_t world_size, rngckpt_error_t *err)
@@ -42,6 +51,7 @@ void channel_free(channel_t *channel)
 {
     free(channel->requests);
     bytes_free(&channel->out);
+    inbox_clear(&channel->inbox);
 }
 
 int round_timed_out(uint32_t rank, double timeout, rngckpt_error_t *err)
@@ -92,6 +102,15 @@ static int compare(const round_t *round, const header_t *header, uint32_t rank, 
     return 0;
 }
 
+static void detach_messages(channel_t *channel, uint32_t rank, uint64_t size)
+{
+    rngckpt_buffer_t *request = &channel->requests[rank];
+    if (size > request->size)
+        return;
+    request->size -= size;
+    inbox_add(&channel->inbox, rank, (rngckpt_buffer_t){(const char *)request->data + request->size, size});
+}
+
 /* The failure of the lowest rank is the verdict. */
 static int judge(channel_t *channel, round_t *round, rngckpt_error_t *err)
 {
@@ -107,7 +126,10 @@ static int judge(channel_t *channel, round_t *round, rngckpt_error_t *err)
             return err->code;
         }
         round->held |= header.held != 0;
+        detach_messages(channel, rank, header.attached);
     }
+    if (channel->inbox.bytes.failed)
+        return error_memory(err);
     return round->decide && !round->held ? round->decide(round->arg, channel->requests, channel->replies, err) : 0;
 }
 
@@ -161,10 +183,15 @@ int round_run(channel_t *channel, round_t *round, rngckpt_error_t *err)
         *err = channel->broken;
         return err->code;
     }
-    bytes_cut(&channel->out, 0);
+    bool sends = !round->hold && !err->code;
+    header.attached = sends ? round->messages.size : 0;
+    bytes_empty(&channel->out);
     bytes_add(&channel->out, &header, sizeof header);
-    if (!round->hold && !err->code)
+    if (sends) {
         bytes_add(&channel->out, round->request.data, round->request.size);
+        bytes_add(&channel->out, round->messages.data, round->messages.size);
+    }
+    size_t received = channel->inbox.bytes.size;
     if (channel->out.failed && !err->code)
         (void)error_memory(err);
     rngckpt_buffer_t message = err->code ? write_notice(&notice, header, err) : bytes_view(&channel->out);
@@ -176,6 +203,8 @@ int round_run(channel_t *channel, round_t *round, rngckpt_error_t *err)
         return break_off(channel, &cause, err);
     if (channel->requests) {
         bool failed = judge(channel, round, err) != 0;
+        if (failed || round->held)
+            bytes_cut(&channel->inbox.bytes, received);
         header = (header_t){.held = round->held && !failed, .allowance = pmix_link_allowance()};
         if (failed || wrap_replies(channel, header, err)) {
             message = write_notice(&notice, header, err);

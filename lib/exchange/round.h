@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "exchange/inbox.h"
 
 /* Ranks that come for different purposes get an error. */
 typedef enum {
@@ -16,6 +17,8 @@ typedef enum {
     PURPOSE_CONFIRM,
     PURPOSE_STOP,
     PURPOSE_CLOSE,
+    PURPOSE_VOTE,
+    PURPOSE_BROADCAST,
     PURPOSE_COUNT
 } purpose_t;
 
@@ -26,7 +29,8 @@ typedef struct {
     purpose_t purpose;
     int64_t step; /* must be the same on all ranks */
     rngckpt_buffer_t request;
-    decide_f *decide; /* may be NULL */
+    rngckpt_buffer_t messages; /* parts that go to the inbox of rank 0 */
+    decide_f *decide;          /* may be NULL */
     void *arg;
     size_t weight;          /* the bytes a rank that the replies will take, if that is more than the request */
     bool hold;              /* do not send over this exchange: the round only tells all ranks so */
@@ -40,6 +44,7 @@ typedef struct {
     rngckpt_buffer_t *requests; /* on rank 0, two arrays of one item a rank */
     rngckpt_buffer_t *replies;
     bytes_t out;
+    inbox_t inbox;
     uint64_t allowance; /* the largest request that PMIx may still carry, as rank 0 told in the last round */
 } channel_t;
 

@@ -1,9 +1,14 @@
 #include "exchange/route.h"
 
 #include "exchange/launcher.h"
-#include "exchange/pmix_link.h"
-#include "exchange/rendezvous.h"
-#include "store/notes.h"
+#include "exchange/pmix/link.h"
+#include "exchange/tcp/rendezvous.h"
+#include "store/flag_files.h"
+
+enum {
+    SECONDS_TO_CONNECT = 10,
+    SECONDS_TO_CONNECT_AT_START = 4 /* a job with a bad address must still start promptly */
+};
 
 bool route_on_pmix(const group_t *group)
 {
@@ -28,7 +33,7 @@ static int agree(group_t *group, rngckpt_error_t *err)
     return round_run(&group->channel, &(round_t){.purpose = PURPOSE_JOIN}, err);
 }
 
-/* Over the caller's exchange. No rank connects unless all can: a stray connection can get the step killed. */
+/* Over the exchange aside. No rank connects unless all can: a stray connection can get the step killed. */
 static int negotiate_pmix(group_t *group, rngckpt_error_t *err)
 {
     bool carries = false;
@@ -55,7 +60,7 @@ static int create_mailbox(group_t *group, rngckpt_error_t *err)
     if (!settings->dir.text[0])
         return error_set(err, RNGCKPT_ERR_EXCHANGE, "the job has no directory");
     pmix_link_token(token, sizeof token);
-    if (note_path(&prefix, settings->dir.text, &settings->job, token, err))
+    if (flag_path(&prefix, settings->dir.text, &settings->job, token, err))
         return err->code;
     return mailbox_create(&group->mailbox, prefix.text, err);
 }
@@ -67,23 +72,22 @@ static int check_mailbox(void *arg, const rngckpt_buffer_t *requests, rngckpt_bu
 }
 
 /* Uses the present exchange to set up the next. On failure `obstacle` says why, unless sockets were not wanted. */
-static bool go_direct(group_t *group, rngckpt_error_t *obstacle)
+static bool go_direct(group_t *group, double seconds, rngckpt_error_t *obstacle)
 {
     error_clear(obstacle);
-    if (group->no_sockets || rendezvous(&group->channel, &group->direct, obstacle))
+    if (group->no_sockets || rendezvous(&group->channel, &group->direct, seconds, obstacle))
         return false;
     group->channel.exchange = direct_exchange(&group->direct);
     return true;
 }
 
-static void explain_files(const group_t *group, const rngckpt_error_t *obstacle)
+static void explain_detour(const group_t *group, const rngckpt_error_t *obstacle)
 {
     if (group->fence.rank == 0 && obstacle->code)
-        warner_say(
-            &group->settings->warner,
-            "exchanging through files, which is slower, because the ranks cannot connect (%s); allow TCP between "
-            "the nodes, or set RNGCKPT_ADDRESS",
-            obstacle->text);
+        warner_say(&group->settings->warner,
+                   "exchanging through %s, which is slower, because the ranks cannot connect (%s); allow TCP between "
+                   "the nodes, or set RNGCKPT_ADDRESS",
+                   group->channel.exchange.name, obstacle->text);
 }
 
 /* PMIx is of no use here, so the files come first. */
@@ -93,9 +97,26 @@ static int start_without_data(group_t *group, rngckpt_error_t *err)
     if (create_mailbox(group, err))
         return error_prefix(err, "this site's PMIx fences carry no data, and the ranks cannot use files instead: ");
     group->channel.exchange = mailbox_exchange(&group->mailbox);
-    if (!go_direct(group, &other) && !group->channel.broken.code)
-        explain_files(group, &other);
+    if (!go_direct(group, SECONDS_TO_CONNECT, &other) && !group->channel.broken.code)
+        explain_detour(group, &other);
     return 0;
+}
+
+static void start_with_caller(group_t *group, rngckpt_error_t *err)
+{
+    rngckpt_error_t obstacle;
+    bool direct = group->try_direct && go_direct(group, SECONDS_TO_CONNECT_AT_START, &obstacle);
+    bool demanded = group->pinned || group->leave_early;
+    if (group->channel.broken.code) {
+        *err = group->channel.broken;
+        return;
+    }
+    if (group->try_direct && !direct)
+        explain_detour(group, &obstacle);
+    group->aside = group->channel.exchange;
+    if (group->try_pmix && !(direct && group->leave_early) && negotiate_pmix(group, err) && !demanded &&
+        !group->channel.broken.code)
+        error_clear(err);
 }
 
 int route_start(group_t *group, rngckpt_error_t *err)
@@ -105,9 +126,7 @@ int route_start(group_t *group, rngckpt_error_t *err)
         return 0;
     group->routed = true;
     if (group->caller.gather) {
-        bool demanded = group->pinned || group->leave_early;
-        if (group->try_pmix && negotiate_pmix(group, err) && !demanded && !group->channel.broken.code)
-            error_clear(err);
+        start_with_caller(group, err);
     } else if (!check_pmix(group, err) && !fence_connect(&group->fence, err) &&
                !fence_probe(&group->fence, &carries, err) && !carries) {
         start_without_data(group, err);
@@ -120,17 +139,18 @@ int route_start(group_t *group, rngckpt_error_t *err)
 int route_leave_pmix(group_t *group, rngckpt_error_t *err)
 {
     rngckpt_error_t obstacle;
-    if (go_direct(group, &obstacle))
+    error_clear(&obstacle);
+    if (!(group->aside.gather && group->try_direct) && go_direct(group, SECONDS_TO_CONNECT, &obstacle))
         return 0;
-    if (group->caller.gather && !group->no_sockets && !group->channel.broken.code) {
-        group->channel.exchange = group->caller;
+    if (group->aside.gather && !group->no_sockets && !group->channel.broken.code) {
+        group->channel.exchange = group->aside;
         return 0;
     }
     create_mailbox(group, err);
     round_t round = {.purpose = PURPOSE_CONNECT, .decide = check_mailbox, .arg = &group->mailbox};
     if (round_run(&group->channel, &round, err) == 0) {
         group->channel.exchange = mailbox_exchange(&group->mailbox);
-        explain_files(group, &obstacle);
+        explain_detour(group, &obstacle);
         return 0;
     }
     if (group->channel.broken.code)

@@ -1,9 +1,9 @@
 /* The choice of exchange.
  *
  * Under Slurm a group starts on PMIx. slurmstepd never frees what passes through it, so when a round would take the
- * total past a budget the group moves for good: to direct connections, which take half the time of torch.distributed,
- * else to the caller's exchange, else to files in the job's directory. If none of these works, it stays. Both calls are
- * collective. */
+ * total past a budget the group moves for good: to direct connections, else to the caller's exchange, else to files in
+ * the job's directory. If none of these works, it stays. With RNGCKPT_TRY_DIRECT the connections are made at the start,
+ * over the caller's exchange. Both calls are collective. */
 #ifndef RNGCKPT_EXCHANGE_ROUTE_H
 #define RNGCKPT_EXCHANGE_ROUTE_H
 

@@ -66,10 +66,11 @@ typedef struct rngckpt_exchange {
 } rngckpt_exchange_t;
 
 enum rngckpt_flag {
-    RNGCKPT_SINGLE = 1,    /* this process is a group of its own, whatever launched it */
-    RNGCKPT_TRY_PMIX = 2,  /* with `exchange`: start on PMIx if every rank finds that PMIx has the same ranks */
-    RNGCKPT_RESIZE = 4,    /* as RNGCKPT_RESIZE=1: accept a manifest from another number of ranks */
-    RNGCKPT_NO_SIGNALS = 8 /* rngckpt_should_stop installs no handler; the caller uses rngckpt_request_stop */
+    RNGCKPT_SINGLE = 1,     /* this process is a group of its own, whatever launched it */
+    RNGCKPT_TRY_PMIX = 2,   /* with `exchange`: start on PMIx if every rank finds that PMIx has the same ranks */
+    RNGCKPT_RESIZE = 4,     /* as RNGCKPT_RESIZE=1: accept a manifest from another number of ranks */
+    RNGCKPT_NO_SIGNALS = 8, /* no signal handler is installed; the caller uses rngckpt_request_stop */
+    RNGCKPT_TRY_DIRECT = 16 /* with a slow `exchange`: use it only to connect the ranks over TCP, if they can be */
 };
 
 typedef struct rngckpt_options {
@@ -180,14 +181,17 @@ RNGCKPT_API int rngckpt_store_mark(rngckpt_t *ctx, rngckpt_error_t *err);
  * there is no mark, or if it is older than what rngckpt_restore has set. On failure no generator has changed. */
 RNGCKPT_API int rngckpt_restore_mark(rngckpt_t *ctx, int64_t *step, rngckpt_error_t *err);
 
-/* ---- Stopping on notice. ---- */
+/* ---- Stopping on a signal. ---- */
 
-/* Call once in each turn of the loop. After any rank has had the warning signal (RNGCKPT_SIGNAL, default USR1),
+/* Call once in each turn of the loop. After any rank has had the stop signal (RNGCKPT_SIGNAL, default USR1),
  * `*stop` becomes 1 on all ranks in the same turn: save, close and exit, and the job is requeued. Collective, but
  * ranks talk only about twice a second (RNGCKPT_STOP_INTERVAL). */
 RNGCKPT_API int rngckpt_should_stop(rngckpt_t *ctx, int *stop, rngckpt_error_t *err);
 
-/* Act as if this rank had had the warning signal. Safe in a signal handler. */
+/* The stop signals that RNGCKPT_SIGNAL names: bit N - 1 stands for signal N. It needs no context. */
+RNGCKPT_API int rngckpt_stop_signals(uint64_t *signals, rngckpt_error_t *err);
+
+/* Act as if this rank had had the stop signal. Safe in a signal handler. */
 RNGCKPT_API void rngckpt_request_stop(rngckpt_t *ctx);
 
 /* ---- For bindings and frameworks, whose states are found at each save and set at moments of their own. ---- */
@@ -210,7 +214,7 @@ typedef struct rngckpt_entry {
 RNGCKPT_API int rngckpt_put(rngckpt_t *ctx, const rngckpt_state_t *state, rngckpt_error_t *err);
 
 /* As rngckpt_restore and rngckpt_restore_memory, but only verify this rank's states and hand them over, valid until
- * the next fetch or restore. RNGCKPT_ON_MISMATCH is left to the caller. */
+ * the next fetch or restore. RNGCKPT_ON_MISMATCH is left to the caller: see rngckpt_forgives. */
 RNGCKPT_API int rngckpt_fetch(rngckpt_t *ctx, const char *checkpoint, int64_t step, const rngckpt_entry_t **entry,
                               rngckpt_error_t *err);
 RNGCKPT_API int rngckpt_fetch_memory(rngckpt_t *ctx, const void *manifest, size_t size, int64_t step,
@@ -221,6 +225,23 @@ RNGCKPT_API void rngckpt_fail(rngckpt_t *ctx, const char *text);
 
 /* A collective call that does nothing else: it fails on every rank if one has called rngckpt_fail. */
 RNGCKPT_API int rngckpt_agree(rngckpt_t *ctx, rngckpt_error_t *err);
+
+/* Set `*everywhere` to 1 if `fact` is non-zero on every rank, and otherwise to 0. Collective. */
+RNGCKPT_API int rngckpt_all(rngckpt_t *ctx, int fact, int *everywhere, rngckpt_error_t *err);
+
+/* Give every rank the `data` of rank 0, valid until the next call on the context. Collective. */
+RNGCKPT_API int rngckpt_broadcast(rngckpt_t *ctx, const void *data, size_t size, rngckpt_buffer_t *first,
+                                  rngckpt_error_t *err);
+
+/* Have the next collective call gather a copy of this message on rank 0, which costs no round of its own. */
+RNGCKPT_API void rngckpt_send(rngckpt_t *ctx, const void *data, size_t size);
+
+/* On rank 0: take the oldest of the gathered messages, valid until the next call on the context. Those of one call
+ * come in the order of the ranks, and are dropped if a rank had failed. Returns 1, or 0 if none is left. */
+RNGCKPT_API int rngckpt_receive(rngckpt_t *ctx, uint32_t *rank, rngckpt_buffer_t *message);
+
+/* 1 if a restore that failed with `code` is only a warning, because of RNGCKPT_ON_MISMATCH=warn. */
+RNGCKPT_API int rngckpt_forgives(const rngckpt_t *ctx, int code);
 
 /* The text to store in place of a manifest when the states could not be saved. Restoring from it gives RNGCKPT_NONE
  * and the reason. Not collective. Valid until the next call on the context. */

@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "helper/arguments.h"
 #include "pattern.h"
-#include "store/notes.h"
-#include "store/region.h"
+#include "store/flag_files.h"
+#include "store/mark_slots.h"
 #include "store/search.h"
 #include "variables.h"
 
@@ -15,7 +15,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define NOTE_TOLD "told"
+#define FLAG_TOLD "told"
 
 enum {
     SECONDS_FOR_REQUEUE = 3
@@ -45,11 +45,11 @@ static bool wins_the_word(const char *dir, const job_t *job, const char *step)
 {
     rngckpt_error_t err;
     char note[64];
-    text_format(note, sizeof note, NOTE_TOLD ".%s", step);
-    if (note_leave(dir, job, note, &err) == RNGCKPT_ERR_BUSY)
+    text_format(note, sizeof note, FLAG_TOLD ".%s", step);
+    if (flag_create(dir, job, note, &err) == RNGCKPT_ERR_BUSY)
         return false;
-    return note_leave(dir, job, NOTE_TOLD, &err) != RNGCKPT_ERR_BUSY ||
-           !note_exists(dir, job, NOTE_TOLD "." HELPER_SCRIPT_STEP);
+    return flag_create(dir, job, FLAG_TOLD, &err) != RNGCKPT_ERR_BUSY ||
+           !flag_exists(dir, job, FLAG_TOLD "." HELPER_SCRIPT_STEP);
 }
 
 static void report_failure(const char *dir, const job_t *job, const char *step, bool has_marks)
@@ -73,7 +73,7 @@ static void requeue(const char *dir, const job_t *job)
     sigset_t term;
     sigemptyset(&term);
     sigaddset(&term, SIGTERM);
-    note_leave(dir, job, NOTE_TOLD, &err); /* the script's end by the requeue is no failure to report */
+    flag_create(dir, job, FLAG_TOLD, &err); /* the script's end by the requeue is no failure to report */
     int code = requeue_job(job->id, &err);
     if (code == 0) {
         warner_say(&user, "job %s saved on notice and is requeued", job->id);
@@ -87,14 +87,14 @@ static void requeue(const char *dir, const job_t *job)
 /* A script often has steps that save nothing, so inside one only its own end judges whether the flag was used. */
 static void finish_step(const char *dir, const job_t *job, bool script, bool failed)
 {
-    if (note_take(dir, job, NOTE_REQUEUE))
+    if (flag_take(dir, job, FLAG_REQUEUE))
         requeue(dir, job);
-    if ((script || !env_text(VARIABLE_IN_BATCH)) && !env_text(VARIABLE_UNASKED) && !note_exists(dir, job, NOTE_USED))
+    if ((script || !env_text(VARIABLE_IN_BATCH)) && !env_text(VARIABLE_UNASKED) && !flag_exists(dir, job, FLAG_USED))
         warner_say(&user,
                    "warning: --rng-ckpt was given, but nothing used it, so no random state was saved; it takes a "
                    "Lightning Trainer, or calls to the rngckpt library");
     if (script && !failed)
-        notes_remove(dir, job);
+        flags_remove(dir, job);
 }
 
 int main(int argc, char **argv)
@@ -109,7 +109,7 @@ int main(int argc, char **argv)
         return 2;
     }
     bool has_marks = text_to_u32(argv[HELPER_MARKS], &index);
-    if (has_marks && region_store(STDIN_FILENO, index * MARK_REGION_SIZE, &err))
+    if (has_marks && mark_slots_store(STDIN_FILENO, index * MARK_REGION_SIZE, &err))
         warner_say(&user, "a task's last mark is lost: %s", err.text);
     if (pattern_job_dir(&dir, lookup, NULL, &err)) /* task_init has said so */
         return 0;

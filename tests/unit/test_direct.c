@@ -1,8 +1,8 @@
 /* The direct exchange, over loopback, with threads as ranks. */
 #include "support.h"
 
-#include "exchange/handshake.h"
-#include "exchange/socket.h"
+#include "exchange/tcp/handshake.h"
+#include "exchange/tcp/socket.h"
 
 #include <pthread.h>
 #include <string.h>

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include <stdlib.h>
+#include <stdio.h>
 #include <string.h>
 
 static rank_t ranks[5];
@@ -134,6 +135,47 @@ static void one_rank_can_fail_the_next_call_only(void **state)
     expect_all(3, RNGCKPT_ERR_GENERATOR, "rank 2: 100%s broken", 1);
 }
 
+/* Leaves one digit of `value` for each answer. */
+static void vote_and_broadcast(rank_t *rank)
+{
+    int all = 0;
+    int most = 1;
+    rngckpt_buffer_t first = {0};
+    rngckpt_all(rank->ctx, 1, &all, &rank->err);
+    rngckpt_all(rank->ctx, rank->rank != 2, &most, &rank->err);
+    rngckpt_broadcast(rank->ctx, rank->rank ? "other" : "7", rank->rank ? 5 : 1, &first, &rank->err);
+    int digits = 100 * all + 10 * most + (first.size == 1 ? *(const char *)first.data - '0' : 0);
+    rank->value = (uint64_t)digits;
+}
+
+static void all_ranks_learn_a_vote_and_what_rank_0_has(void **state)
+{
+    (void)state;
+    ranks_run(ranks, 3, vote_and_broadcast);
+    for (int rank = 0; rank < 3; rank++)
+        assert_int_equal(ranks[rank].value, 107);
+}
+
+static void send_with_a_save(rank_t *rank)
+{
+    uint32_t from = 0;
+    rngckpt_buffer_t message;
+    for (uint32_t i = 0; i < rank->rank; i++)
+        rngckpt_send(rank->ctx, i ? "bb" : "a", 1 + i);
+    rngckpt_save(rank->ctx, "ck", 1, &rank->err);
+    rngckpt_agree(rank->ctx, &rank->err);
+    for (char *at = rank->warning; rngckpt_receive(rank->ctx, &from, &message);)
+        at += sprintf(at, "%u%.*s ", from, (int)message.size, (const char *)message.data);
+}
+
+static void rank_0_gets_every_message_once(void **state)
+{
+    (void)state;
+    ranks_run(ranks, 3, send_with_a_save);
+    assert_string_equal(ranks[0].warning, "1a 2a 2bb ");
+    assert_string_equal(ranks[1].warning, "");
+}
+
 static void restore_unseeded(rank_t *rank)
 {
     rank->value = 1;
@@ -205,6 +247,8 @@ int main(void)
         TEST(a_manifest_in_memory_restores),
         TEST(states_that_were_put_are_fetched),
         TEST(one_rank_can_fail_the_next_call_only),
+        TEST(all_ranks_learn_a_vote_and_what_rank_0_has),
+        TEST(rank_0_gets_every_message_once),
         TEST(resizing_needs_asking_and_distinct_new_ranks),
         TEST(all_ranks_stop_in_the_same_turn),
         TEST(the_interval_sets_how_soon_they_stop),

@@ -1,9 +1,9 @@
-#include "exchange/direct.h"
+#include "exchange/tcp/direct.h"
 
 #include "base/limits.h"
 #include "exchange/parts.h"
 #include "exchange/round.h"
-#include "exchange/socket.h"
+#include "exchange/tcp/socket.h"
 
 #include <errno.h>
 #include <sys/socket.h>
@@ -101,7 +101,7 @@ static int gather(void *arg, const rngckpt_buffer_t *mine, rngckpt_buffer_t *all
 {
     direct_t *direct = arg;
     deadline_t deadline = deadline_in(direct->timeout);
-    bytes_cut(&direct->buffer, 0);
+    bytes_empty(&direct->buffer);
     parts_add(&direct->buffer, *mine);
     for (uint32_t i = 0; i < direct->child_count; i++)
         if (receive_from(direct, &direct->children[i], &deadline, err))

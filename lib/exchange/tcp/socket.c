@@ -1,4 +1,4 @@
-#include "exchange/socket.h"
+#include "exchange/tcp/socket.h"
 
 #include "base/text.h"
 

@@ -1,4 +1,4 @@
-#include "store/region.h"
+#include "store/mark_slots.h"
 
 #include "base/mark_memory.h"
 #include "base/path.h"
@@ -15,7 +15,7 @@
 /* The site's plugin reads what a user's newer or older library wrote: another layout needs another magic. */
 static const char magic[8] = "RNGMARK1";
 
-struct region_header {
+struct slots_header {
     char magic[8];
     _Atomic uint64_t marks; /* how many are whole; the last is in slot marks % 2 */
     struct {
@@ -46,9 +46,9 @@ static int64_t slot_offset(uint64_t marks)
     return MARK_HEADER_SIZE + (int64_t)(marks % 2) * MARK_SLOT_SIZE;
 }
 
-int region_mark(region_t *region, const registry_t *registry, int64_t step, rngckpt_error_t *err)
+int mark_slots_mark(mark_slots_t *slots, const registry_t *registry, int64_t step, rngckpt_error_t *err)
 {
-    struct region_header *header = region->header;
+    struct slots_header *header = slots->header;
     uint64_t marks = atomic_load_explicit(&header->marks, memory_order_relaxed) + 1;
     char *slot = (char *)header + slot_offset(marks);
     size_t used = 0;
@@ -99,12 +99,12 @@ static int parse_slot(const bytes_t *slot, states_t *states, rngckpt_error_t *er
 }
 
 /* A child of the ended task may still be marking. The slot is whole if no mark was completed while it was copied. */
-static int copy_last(int fd, int64_t offset, struct region_header *header, bytes_t *slot, rngckpt_error_t *err)
+static int copy_last(int fd, int64_t offset, struct slots_header *header, bytes_t *slot, rngckpt_error_t *err)
 {
     for (int tries = 0; tries < 10000; tries++) {
         uint64_t before = 0;
         uint64_t after = 0;
-        const off_t counter = offset + (off_t)offsetof(struct region_header, marks);
+        const off_t counter = offset + (off_t)offsetof(struct slots_header, marks);
         if (pread(fd, &before, sizeof before, counter) < 0 ||
             pread(fd, header, sizeof *header, offset) != sizeof *header)
             return error_errno(err, "cannot read the marks in memory");
@@ -125,9 +125,9 @@ static int copy_last(int fd, int64_t offset, struct region_header *header, bytes
     return error_set(err, RNGCKPT_ERR_BUSY, "a live process is still writing marks");
 }
 
-int region_store(int fd, int64_t offset, rngckpt_error_t *err)
+int mark_slots_store(int fd, int64_t offset, rngckpt_error_t *err)
 {
-    struct region_header header;
+    struct slots_header header;
     bytes_t slot = {0};
     states_t states = {0};
     int code = copy_last(fd, offset, &header, &slot, err);
@@ -143,14 +143,14 @@ int region_store(int fd, int64_t offset, rngckpt_error_t *err)
     return code == RNGCKPT_NONE ? 0 : code;
 }
 
-static bool lock_region(const region_t *region, short type)
+static bool lock_slots(const mark_slots_t *slots, short type)
 {
-    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = region->offset, .l_len = MARK_REGION_SIZE};
-    return fcntl(region->fd, F_SETLK, &lock) == 0;
+    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = slots->offset, .l_len = MARK_REGION_SIZE};
+    return fcntl(slots->fd, F_SETLK, &lock) == 0;
 }
 
 /* The variable outlives the descriptor when a launcher closes descriptors, so check what the number stands for. */
-static bool claim_inherited(region_t *region)
+static bool claim_inherited(mark_slots_t *slots)
 {
     char text[32];
     char link[64];
@@ -159,56 +159,56 @@ static bool claim_inherited(region_t *region)
     uint32_t fd = 0;
     uint32_t index = 0;
     struct stat status;
-    struct region_header header;
+    struct slots_header header;
     const char *value = env_text(MARK_VARIABLE);
     if (!value || !text_format(text, sizeof text, "%s", value) || !text_to_u32(strtok_r(text, ":", &rest), &fd) ||
         !text_to_u32(rest, &index))
         return false;
     text_format(link, sizeof link, "/proc/self/fd/%u", fd);
-    region->fd = (int)fd;
-    region->offset = index * MARK_REGION_SIZE;
+    slots->fd = (int)fd;
+    slots->offset = index * MARK_REGION_SIZE;
     return readlink(link, target, sizeof target - 1) > 0 && text_starts_with(target, "/memfd:" MARK_MEMORY_NAME) &&
-           fstat(region->fd, &status) == 0 && status.st_size >= region->offset + MARK_REGION_SIZE &&
-           pread(region->fd, &header, sizeof header, region->offset) == sizeof header && header.writer != getpid() &&
-           lock_region(region, F_WRLCK);
+           fstat(slots->fd, &status) == 0 && status.st_size >= slots->offset + MARK_REGION_SIZE &&
+           pread(slots->fd, &header, sizeof header, slots->offset) == sizeof header && header.writer != getpid() &&
+           lock_slots(slots, F_WRLCK);
 }
 
-static void empty(const region_t *region)
+static void empty(const mark_slots_t *slots)
 {
-    fallocate(region->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, region->offset, MARK_REGION_SIZE);
+    fallocate(slots->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, slots->offset, MARK_REGION_SIZE);
 }
 
-static int map(region_t *region, rngckpt_error_t *err)
+static int map(mark_slots_t *slots, rngckpt_error_t *err)
 {
-    void *memory = mmap(NULL, MARK_REGION_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, region->fd, region->offset);
+    void *memory = mmap(NULL, MARK_REGION_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, slots->fd, slots->offset);
     if (memory == MAP_FAILED)
         return error_errno(err, "cannot map memory for marks");
-    region->header = memory;
+    slots->header = memory;
     memory = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         return error_errno(err, "cannot map memory for marks");
     madvise(memory, 1, MADV_WIPEONFORK);
-    region->unforked = memory;
-    *region->unforked = 1;
+    slots->unforked = memory;
+    *slots->unforked = 1;
     return 0;
 }
 
-int region_attach(region_t *region, const char *file, uint32_t rank, uint32_t world_size, rngckpt_error_t *err)
+int mark_slots_attach(mark_slots_t *slots, const char *file, uint32_t rank, uint32_t world_size, rngckpt_error_t *err)
 {
     int code = 0;
-    if (claim_inherited(region)) {
-        code = region_store(region->fd, region->offset, err);
+    if (claim_inherited(slots)) {
+        code = mark_slots_store(slots->fd, slots->offset, err);
     } else {
-        *region = (region_t){.fd = memfd_create("rng-ckpt-own-marks", MFD_CLOEXEC), .own = true};
-        if (region->fd < 0 || ftruncate(region->fd, MARK_REGION_SIZE) != 0)
+        *slots = (mark_slots_t){.fd = memfd_create("rng-ckpt-own-marks", MFD_CLOEXEC), .own = true};
+        if (slots->fd < 0 || ftruncate(slots->fd, MARK_REGION_SIZE) != 0)
             code = error_errno(err, "cannot make memory for marks");
     }
-    if (code || map(region, err)) {
-        region_detach(region, false);
+    if (code || map(slots, err)) {
+        mark_slots_detach(slots, false);
         return err->code;
     }
-    empty(region);
-    struct region_header *header = region->header;
+    empty(slots);
+    struct slots_header *header = slots->header;
     memcpy(header->magic, magic, sizeof magic);
     header->rank = rank;
     header->world_size = world_size;
@@ -217,19 +217,19 @@ int region_attach(region_t *region, const char *file, uint32_t rank, uint32_t wo
     return 0;
 }
 
-void region_detach(region_t *region, bool stored)
+void mark_slots_detach(mark_slots_t *slots, bool stored)
 {
-    if (region->unforked && *region->unforked)
-        region->header->writer = 0;
+    if (slots->unforked && *slots->unforked)
+        slots->header->writer = 0;
     if (stored)
-        empty(region);
-    if (region->header)
-        munmap(region->header, MARK_REGION_SIZE);
-    if (region->unforked)
-        munmap((void *)region->unforked, 1);
-    if (region->own)
-        close(region->fd);
+        empty(slots);
+    if (slots->header)
+        munmap(slots->header, MARK_REGION_SIZE);
+    if (slots->unforked)
+        munmap((void *)slots->unforked, 1);
+    if (slots->own)
+        close(slots->fd);
     else
-        lock_region(region, F_UNLCK);
-    *region = (region_t){0};
+        lock_slots(slots, F_UNLCK);
+    *slots = (mark_slots_t){0};
 }

@@ -1,7 +1,7 @@
-#include "exchange/fence.h"
+#include "exchange/pmix/fence.h"
 
 #include "exchange/parts.h"
-#include "exchange/pmix_link.h"
+#include "exchange/pmix/link.h"
 #include "exchange/round.h"
 
 int fence_connect(const fence_t *fence, rngckpt_error_t *err)

@@ -1,4 +1,4 @@
-#include "store/notes.h"
+#include "store/flag_files.h"
 
 #include "base/text.h"
 #include "store/file.h"
@@ -7,34 +7,34 @@
 #include <string.h>
 #include <unistd.h>
 
-int note_path(path_t *path, const char *dir, const job_t *job, const char *what, rngckpt_error_t *err)
+int flag_path(path_t *path, const char *dir, const job_t *job, const char *what, rngckpt_error_t *err)
 {
     return path_format(path, err, "%s/.notes/%s.%u.%s", dir, job->id, job->restart, what);
 }
 
-int note_leave(const char *dir, const job_t *job, const char *what, rngckpt_error_t *err)
+int flag_create(const char *dir, const job_t *job, const char *what, rngckpt_error_t *err)
 {
     path_t path;
-    if (note_path(&path, dir, job, what, err) || file_make_parent(path.text, err))
+    if (flag_path(&path, dir, job, what, err) || file_make_parent(path.text, err))
         return err->code;
     return file_create(path.text, err);
 }
 
-bool note_exists(const char *dir, const job_t *job, const char *what)
+bool flag_exists(const char *dir, const job_t *job, const char *what)
 {
     path_t path;
     rngckpt_error_t ignored;
-    return note_path(&path, dir, job, what, &ignored) == 0 && path_exists(path.text);
+    return flag_path(&path, dir, job, what, &ignored) == 0 && path_exists(path.text);
 }
 
-bool note_take(const char *dir, const job_t *job, const char *what)
+bool flag_take(const char *dir, const job_t *job, const char *what)
 {
     path_t path;
     rngckpt_error_t ignored;
-    return note_path(&path, dir, job, what, &ignored) == 0 && unlink(path.text) == 0;
+    return flag_path(&path, dir, job, what, &ignored) == 0 && unlink(path.text) == 0;
 }
 
-void notes_remove(const char *dir, const job_t *job)
+void flags_remove(const char *dir, const job_t *job)
 {
     path_t notes;
     DIR *listing = text_format(notes.text, sizeof notes.text, "%s/.notes", dir) ? opendir(notes.text) : NULL;

@@ -1,5 +1,5 @@
 /* Takes the place of pmix.c in a build made --without-pmix. */
-#include "exchange/pmix_link.h"
+#include "exchange/pmix/link.h"
 
 int pmix_link_load(rngckpt_error_t *err)
 {

@@ -1,4 +1,4 @@
-#include "exchange/turn.h"
+#include "exchange/pmix/sequence.h"
 
 #include "base/deadline.h"
 #include "base/text.h"
@@ -18,7 +18,7 @@ static stem_t stem_of(const char *space, uint32_t turn)
     return stem;
 }
 
-uint32_t turn_take(const char *space, uint32_t rank)
+uint32_t sequence_take(const char *space, uint32_t rank)
 {
     const char *dir = env_text("PMIX_SERVER_TMPDIR");
     rngckpt_error_t ignored;
@@ -42,7 +42,7 @@ static uint32_t count_files(const char *dir, const stem_t *stem)
     return count;
 }
 
-void turn_await(const char *space, uint32_t turn, uint32_t local_size, double timeout)
+void sequence_await(const char *space, uint32_t turn, uint32_t local_size, double timeout)
 {
     const char *dir = env_text("PMIX_SERVER_TMPDIR");
     stem_t stem = stem_of(space, turn);

@@ -27,7 +27,7 @@ static void move_aside(const char *dir, const char *node, const char *name)
         (void)rename(path.text, aside.text);
 }
 
-void leftovers_clear(spank_t spank)
+void stale_pmix_clear(spank_t spank)
 {
     const slurm_conf_t *conf = dlsym(RTLD_DEFAULT, "slurm_conf");
     const char *node = env_text("SLURMD_NODENAME"); /* slurmstepd's own, not the job's */

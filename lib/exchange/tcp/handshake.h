@@ -3,7 +3,7 @@
 #ifndef RNGCKPT_EXCHANGE_HANDSHAKE_H
 #define RNGCKPT_EXCHANGE_HANDSHAKE_H
 
-#include "exchange/direct.h"
+#include "exchange/tcp/direct.h"
 
 typedef struct {
     uint8_t bytes[32];

@@ -4,11 +4,11 @@
  * PMIx 4 loses other keys when a value changes its size. The price is that the server resends all keys at each fence
  * and frees nothing, so its memory grows with the square of the number of shares. The fence has no PMIX_TIMEOUT, which
  * puts the server's later fences out of step; we time the wait ourselves. */
-#include "exchange/pmix_link.h"
+#include "exchange/pmix/link.h"
 
 #include "base/deadline.h"
 #include "base/text.h"
-#include "exchange/turn.h"
+#include "exchange/pmix/sequence.h"
 
 #include <dlfcn.h>
 #include <pmix.h>
@@ -148,7 +148,7 @@ static int start(rngckpt_error_t *err)
     session.all.rank = PMIX_RANK_WILDCARD;
     session.collect = (pmix_info_t){.key = PMIX_COLLECT_DATA, .value = {.type = PMIX_BOOL, .data.flag = true}};
 
-    session.turn = turn_take(session.self.nspace, session.self.rank);
+    session.turn = sequence_take(session.self.nspace, session.self.rank);
     get_count(PMIX_LOCAL_SIZE, &session.local_size);
     status = get_count(PMIX_JOB_SIZE, &session.world_size);
     return status == PMIX_SUCCESS ? 0 : failed("tell the number of ranks", status, err);
@@ -207,7 +207,7 @@ int pmix_link_share(const bytes_t *value, double timeout, rngckpt_error_t *err)
     if (!pmix_link_connected() || session.fencing)
         return error_set(err, RNGCKPT_ERR_EXCHANGE, "PMIx is out of use after a failure, a fork or a disconnect");
     if (session.round++ == 0)
-        turn_await(session.self.nspace, session.turn, session.local_size, timeout);
+        sequence_await(session.self.nspace, session.turn, session.local_size, timeout);
     session.fencing = true;
     if (value->failed)
         return error_memory(err);

@@ -1,6 +1,6 @@
-#include "exchange/handshake.h"
+#include "exchange/tcp/handshake.h"
 
-#include "exchange/socket.h"
+#include "exchange/tcp/socket.h"
 
 #include <errno.h>
 #include <nettle/hmac.h>

@@ -2,7 +2,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "doctor.h"
-#include "exchange/pmix_link.h"
+#include "exchange/pmix/link.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,15 +1,13 @@
-#include "exchange/rendezvous.h"
+#include "exchange/tcp/rendezvous.h"
 
 #include "base/text.h"
-#include "exchange/handshake.h"
 #include "exchange/parts.h"
-#include "exchange/socket.h"
+#include "exchange/tcp/handshake.h"
+#include "exchange/tcp/socket.h"
 
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
-
-#define HANDSHAKE_SECONDS 10.0
 
 /* Sent without the unused end of `host`. */
 typedef struct {
@@ -44,7 +42,7 @@ static int invite(void *arg, const rngckpt_buffer_t *addresses, rngckpt_buffer_t
     return !host->invitations.failed && parts_take(&rest, host->world_size, replies) ? 0 : error_memory(err);
 }
 
-int rendezvous(channel_t *channel, direct_t *direct, rngckpt_error_t *err)
+int rendezvous(channel_t *channel, direct_t *direct, double seconds, rngckpt_error_t *err)
 {
     char own_host[sizeof((address_t){0}.host)] = "";
     const char *chosen = env_text("RNGCKPT_ADDRESS");
@@ -66,7 +64,7 @@ int rendezvous(channel_t *channel, direct_t *direct, rngckpt_error_t *err)
                round.reply.size < sizeof invitation ? round.reply.size : sizeof invitation - 1);
         const char *parent = strcmp(invitation.parent.host, own_host) == 0 ? "127.0.0.1" : invitation.parent.host;
         /* Ranks that fail at once wait in the next round for those that do not. */
-        double timeout = direct->timeout / 2 < HANDSHAKE_SECONDS ? direct->timeout / 2 : HANDSHAKE_SECONDS;
+        double timeout = direct->timeout / 2 < seconds ? direct->timeout / 2 : seconds;
         handshake_run(direct, listener, parent, invitation.parent.port, &invitation.secret, timeout, err);
         round_run(channel, &(round_t){.purpose = PURPOSE_CONNECT}, err);
     }

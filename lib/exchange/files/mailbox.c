@@ -1,6 +1,6 @@
 /* A network file system may cache a name's absence, or its old file, for a minute, but it revalidates a file at each
  * open. So the files are made once and overwritten in place, and a digest tells a message that is still arriving. */
-#include "exchange/mailbox.h"
+#include "exchange/files/mailbox.h"
 
 #include "base/deadline.h"
 #include "exchange/parts.h"

@@ -3,9 +3,9 @@
 #ifndef RNGCKPT_CLI_DOCTOR_H
 #define RNGCKPT_CLI_DOCTOR_H
 
+#include "../cli.h"
 #include "base/bytes.h"
 #include "base/path.h"
-#include "cli.h"
 #include "config.h"
 
 enum {

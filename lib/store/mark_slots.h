@@ -1,29 +1,29 @@
 /* A task's marks in memory: a header and two slots. A mark fills the idle slot, and then one store makes it the
  * current one, so a kill at any instruction leaves a whole mark. */
-#ifndef RNGCKPT_STORE_REGION_H
-#define RNGCKPT_STORE_REGION_H
+#ifndef RNGCKPT_STORE_MARK_SLOTS_H
+#define RNGCKPT_STORE_MARK_SLOTS_H
 
 #include "generators/registry.h"
 
 typedef struct {
-    struct region_header *header; /* NULL until attached */
-    volatile char *unforked;      /* a page that reads as 0 in a forked child */
+    struct slots_header *header; /* NULL until attached */
+    volatile char *unforked;     /* a page that reads as 0 in a forked child */
     int fd;
     int64_t offset;
     bool own; /* the plugin knows nothing of this memory */
-} region_t;
+} mark_slots_t;
 
 /* Map the plugin's memory, or else memory of our own. A mark that an earlier program of the task left is stored first.
  * Marks will be stored as `file`. */
-int region_attach(region_t *region, const char *file, uint32_t rank, uint32_t world_size, rngckpt_error_t *err);
+int mark_slots_attach(mark_slots_t *slots, const char *file, uint32_t rank, uint32_t world_size, rngckpt_error_t *err);
 
 /* Makes no system call and allocates nothing. */
-int region_mark(region_t *region, const registry_t *registry, int64_t step, rngckpt_error_t *err);
+int mark_slots_mark(mark_slots_t *slots, const registry_t *registry, int64_t step, rngckpt_error_t *err);
 
 /* Write the last whole mark at `offset` of `fd`, if there is one, to the file that it names. */
-int region_store(int fd, int64_t offset, rngckpt_error_t *err);
+int mark_slots_store(int fd, int64_t offset, rngckpt_error_t *err);
 
 /* With `stored`, the memory is emptied, so that nobody stores it again. */
-void region_detach(region_t *region, bool stored);
+void mark_slots_detach(mark_slots_t *slots, bool stored);
 
 #endif

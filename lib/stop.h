@@ -1,0 +1,25 @@
+/* A context's part in stopping on the stop signal. The public calls are in stop.c. */
+#ifndef RNGCKPT_STOP_H
+#define RNGCKPT_STOP_H
+
+#include "rngckpt.h"
+
+#include <signal.h>
+#include <stdbool.h>
+
+typedef struct {
+    volatile sig_atomic_t requested;
+    bool listening;
+    bool agreed;
+    bool saved;        /* since it was agreed */
+    uint32_t interval; /* queries from one round to the next */
+    uint32_t left;
+    double last_round;
+} stop_t;
+
+/* Called on every rank as the context opens, after each save that succeeded, and as it closes. */
+void stop_open(rngckpt_t *ctx);
+void stop_saved(rngckpt_t *ctx);
+void stop_finish(rngckpt_t *ctx);
+
+#endif
