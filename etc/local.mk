@@ -12,5 +12,5 @@ etc/plugstack.conf.d/rng-ckpt.conf: $(srcdir)/etc/plugstack.conf.d/rng-ckpt.conf
 	sed 's|[@]plugindir@|$(plugindir)|' $(srcdir)/etc/plugstack.conf.d/rng-ckpt.conf.in >$@
 
 CLEANFILES += etc/plugstack.conf.d/rng-ckpt.conf
-EXTRA_DIST += etc/plugstack.conf.d/rng-ckpt.conf.in etc/cluster etc/container etc/packaging .dockerignore \
-	LICENSE debian pyproject.toml setup.py tests/packaging
+EXTRA_DIST += etc/plugstack.conf.d/rng-ckpt.conf.in etc/cluster etc/container etc/packaging etc/testbed .dockerignore \
+	LICENSE debian pyproject.toml setup.py tests/packaging tests/testbed

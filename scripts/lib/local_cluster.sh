@@ -5,6 +5,11 @@
 cluster_link=$build/cluster
 cluster_tool=$root/etc/cluster/local-cluster
 
+# plugstack_line PREFIX: for a copy of build/prefix.
+plugstack_line() {
+    echo "optional $1/lib/slurm/rng_ckpt.so helper=$1/libexec/rng-ckpt/task-exit shim=$1/share/rng-ckpt/shim"
+}
+
 cluster_up() {
     local dir
     [[ $1 =~ ^[1-9][0-9]?$ ]] || die "NODES is $1; give a number from 1 to 99"
@@ -16,8 +21,7 @@ cluster_up() {
     ln -sfn "$dir" "$cluster_link"
     cp -a "$prefix" "$dir/prefix"
     chmod -R a+rX "$dir/prefix"
-    echo "optional $dir/prefix/lib/slurm/rng_ckpt.so helper=$dir/prefix/libexec/rng-ckpt/task-exit" \
-        "shim=$dir/prefix/share/rng-ckpt/shim" >"$dir/plugstack.conf"
+    plugstack_line "$dir/prefix" >"$dir/plugstack.conf"
     say "Starting a cluster of $1 nodes in $dir"
     if ! "$cluster_tool" start "$dir" "$1"; then
         cluster_down
