@@ -38,30 +38,41 @@ int rngckpt_all(rngckpt_t *ctx, int fact, int *everywhere, rngckpt_error_t *out)
     return error_deliver(&err, out);
 }
 
+typedef struct {
+    uint32_t world_size;
+    bytes_t data; /* a copy, since the caller's may be what the last call handed out */
+} broadcast_t;
+
 static int repeat_first(void *arg, const rngckpt_buffer_t *requests, rngckpt_buffer_t *replies, rngckpt_error_t *err)
 {
     (void)requests, (void)err;
-    const rngckpt_t *ctx = arg;
-    round_reply_all(replies, ctx->info.world_size, ctx->text.data, ctx->text.size);
+    const broadcast_t *broadcast = arg;
+    round_reply_all(replies, broadcast->world_size, broadcast->data.data, broadcast->data.size);
     return 0;
+}
+
+static int broadcast_from(rngckpt_t *ctx, rngckpt_buffer_t data, rngckpt_buffer_t *first, rngckpt_error_t *err)
+{
+    broadcast_t broadcast = {.world_size = ctx->info.world_size};
+    round_t round = {.purpose = PURPOSE_BROADCAST, .decide = repeat_first, .arg = &broadcast};
+    if (!first || (ctx->info.rank == 0 && data.size && !data.data))
+        error_format(err, RNGCKPT_ERR_USAGE, "the data to broadcast, or the place for it, is NULL");
+    else if (ctx->info.rank == 0)
+        bytes_add(&broadcast.data, data.data, data.size);
+    if (broadcast.data.failed)
+        (void)error_memory(err);
+    round.weight = broadcast.data.size;
+    if (!context_round(ctx, &round, err) && first)
+        *first = round.reply;
+    bytes_free(&broadcast.data);
+    return err->code;
 }
 
 int rngckpt_broadcast(rngckpt_t *ctx, const void *data, size_t size, rngckpt_buffer_t *first, rngckpt_error_t *out)
 {
     rngckpt_error_t err;
-    round_t round = {.purpose = PURPOSE_BROADCAST, .decide = repeat_first, .arg = ctx};
-    if (context_enter(ctx, &err))
-        return error_deliver(&err, out);
-    bytes_cut(&ctx->text, 0);
-    if (!first || (size && !data))
-        error_format(&err, RNGCKPT_ERR_USAGE, "the data to broadcast, or the place for it, is NULL");
-    else if (ctx->info.rank == 0)
-        bytes_add(&ctx->text, data, size);
-    if (ctx->text.failed)
-        (void)error_memory(&err);
-    round.weight = ctx->text.size;
-    if (!context_round(ctx, &round, &err) && first)
-        *first = round.reply;
+    if ((context_enter(ctx, &err) || broadcast_from(ctx, (rngckpt_buffer_t){data, size}, first, &err)) && first)
+        *first = (rngckpt_buffer_t){0};
     return error_deliver(&err, out);
 }
 

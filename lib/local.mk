@@ -11,7 +11,8 @@ lib_libbase_la_SOURCES = \
 	lib/base/path.c lib/base/path.h \
 	lib/base/process.c lib/base/process.h \
 	lib/base/requeue.c lib/base/requeue.h \
-	lib/base/text.c lib/base/text.h
+	lib/base/text.c lib/base/text.h \
+	lib/base/token.c lib/base/token.h
 
 lib_libcore_la_LIBADD = lib/libbase.la $(JANSSON_LIBS) $(NETTLE_LIBS)
 lib_libcore_la_SOURCES = \
@@ -32,6 +33,7 @@ lib_libcore_la_SOURCES = \
 	lib/exchange/inbox.c lib/exchange/inbox.h \
 	lib/exchange/launcher.c lib/exchange/launcher.h \
 	lib/exchange/files/mailbox.c lib/exchange/files/mailbox.h \
+	lib/exchange/files/meeting.c lib/exchange/files/meeting.h \
 	lib/exchange/parts.c lib/exchange/parts.h \
 	lib/exchange/pmix/link.h \
 	lib/exchange/tcp/rendezvous.c lib/exchange/tcp/rendezvous.h \

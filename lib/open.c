@@ -1,7 +1,6 @@
 /* Opening, closing and registering. */
 #include "base/text.h"
 #include "context.h"
-#include "exchange/launcher.h"
 #include "exchange/pmix/link.h"
 #include "mark.h"
 
@@ -17,7 +16,7 @@ const char *rngckpt_version(void)
 static void choose_name(rngckpt_t *ctx)
 {
     settings_t *settings = &ctx->settings;
-    launcher_t place = launcher_read();
+    const launcher_t place = ctx->group.launcher;
     if (settings->name[0])
         return;
     if (ctx->info.world_size == 1 && place.world_size > 1)

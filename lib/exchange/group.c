@@ -2,13 +2,15 @@
 
 #include "base/limits.h"
 #include "base/text.h"
-#include "exchange/launcher.h"
 #include "exchange/pmix/link.h"
 #include "exchange/route.h"
 
 #include <nettle/base16.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 static int single_gather(void *arg, const rngckpt_buffer_t *mine, rngckpt_buffer_t *all, rngckpt_error_t *err)
 {
@@ -59,7 +61,7 @@ int group_open(group_t *group, const settings_t *settings, rngckpt_error_t *err)
 {
     const rngckpt_options_t *opts = &settings->options;
     const char *choice = env_text("RNGCKPT_EXCHANGE");
-    launcher_t place = launcher_read();
+    rngckpt_error_t unknown_rank;
     bool alone = opts->flags & RNGCKPT_SINGLE;
     *group = (group_t){.settings = settings, .try_pmix = opts->flags & RNGCKPT_TRY_PMIX};
     group->try_direct = opts->flags & RNGCKPT_TRY_DIRECT;
@@ -67,6 +69,9 @@ int group_open(group_t *group, const settings_t *settings, rngckpt_error_t *err)
     if ((opts->exchange && adopt_caller(group, opts->exchange, err)) ||
         (choice && apply_choice(group, choice, &alone, err)))
         return err->code;
+    if (launcher_read(&group->launcher, &unknown_rank) && !alone && !opts->exchange)
+        return (*err = unknown_rank).code;
+    launcher_t place = group->launcher;
     if (alone)
         place = (launcher_t){.world_size = 1};
     else if (opts->exchange)
@@ -78,6 +83,7 @@ int group_open(group_t *group, const settings_t *settings, rngckpt_error_t *err)
     if (channel_init(&group->channel, place.rank, place.world_size, err))
         return err->code;
     group->fence = (fence_t){.rank = place.rank, .world_size = place.world_size, .timeout = opts->timeout};
+    group->mailbox = (mailbox_t){.rank = place.rank, .world_size = place.world_size, .timeout = opts->timeout};
     direct_init(&group->direct, place.rank, place.world_size, opts->timeout);
     group->channel.exchange = place.world_size == 1 ? single
                               : opts->exchange      ? group->caller
@@ -85,10 +91,31 @@ int group_open(group_t *group, const settings_t *settings, rngckpt_error_t *err)
     return 0;
 }
 
+/* A request to join is one byte, 't' if a thread other than the main one sends it over PMIx, and the context's name.
+ * Threads that reach PMIx in different orders on different ranks would join each other's contexts. */
+static int refuse_crossed(const group_t *group, const rngckpt_buffer_t *requests, rngckpt_error_t *err)
+{
+    for (uint32_t rank = 0; rank < group->fence.world_size; rank++) {
+        const char *first = requests[0].data;
+        const char *other = requests[rank].data;
+        size_t size = requests[rank].size;
+        if (!size)
+            return round_malformed(err);
+        if ((*first == 't' || *other == 't') &&
+            (size != requests[0].size || memcmp(first + 1, other + 1, size - 1) != 0))
+            return error_set(
+                err, RNGCKPT_ERR_USAGE,
+                "rank %u calls with the context \"%.*s\" while rank 0 calls with \"%s\"; " ROUND_THREADS_REMEDY, rank,
+                (int)size - 1, other + 1, group->settings->name);
+    }
+    return 0;
+}
+
 static int name_run(void *arg, const rngckpt_buffer_t *requests, rngckpt_buffer_t *replies, rngckpt_error_t *err)
 {
-    (void)requests;
     group_t *group = arg;
+    if (refuse_crossed(group, requests, err))
+        return err->code;
     uint8_t random[sizeof group->run / 2];
     if (getrandom(random, sizeof random, 0) != sizeof random)
         return error_errno(err, "cannot get random bytes from the system");
@@ -106,23 +133,33 @@ static int run(group_t *group, round_t *round, rngckpt_error_t *err)
     return code;
 }
 
-int group_join(group_t *group, rngckpt_error_t *err)
+static int join(group_t *group, rngckpt_error_t *err)
 {
+    char request[sizeof group->settings->name + 1];
     if (group->joined)
         return 0;
     if (route_start(group, err))
         return err->code;
-    round_t round = {.purpose = PURPOSE_JOIN, .decide = name_run, .arg = group};
-    if (run(group, &round, err))
+    bool threaded = group->channel.pmix && syscall(SYS_gettid) != getpid();
+    text_format(request, sizeof request, "%c%s", threaded ? 't' : '-', group->settings->name);
+    round_t round = {.purpose = PURPOSE_JOIN, .request = {request, strlen(request)}, .decide = name_run, .arg = group};
+    if (run(group, &round, err)) {
+        if (err->code == RNGCKPT_ERR_USAGE) /* the exchange may lead to another context */
+            group->channel.broken = *err;
         return err->code;
+    }
     text_format(group->run, sizeof group->run, "%.*s", (int)round.reply.size, (const char *)round.reply.data);
+    memcpy(&group->channel.tag, group->run, sizeof group->channel.tag);
     group->joined = true;
     return 0;
 }
 
 bool group_is_slow(const group_t *group)
 {
-    return group->channel.exchange.arg == &group->mailbox || (route_on_pmix(group) && group->pinned);
+    const rngckpt_exchange_t *usual =
+        route_on_pmix(group) && group->aside.gather ? &group->aside : &group->channel.exchange;
+    return usual->arg == &group->mailbox || (group->try_direct && usual->gather == group->caller.gather) ||
+           (route_on_pmix(group) && group->pinned);
 }
 
 static int run_aside(group_t *group, round_t *round, rngckpt_error_t *err)
@@ -134,11 +171,11 @@ static int run_aside(group_t *group, round_t *round, rngckpt_error_t *err)
     return code;
 }
 
-int group_round(group_t *group, round_t *round, rngckpt_error_t *err)
+static int join_and_run(group_t *group, round_t *round, rngckpt_error_t *err)
 {
     rngckpt_error_t own = *err;
     error_clear(err);
-    if (group_join(group, err))
+    if (join(group, err) || !round)
         return err->code;
     *err = own;
     if (group->aside.gather && route_on_pmix(group)) {
@@ -156,6 +193,27 @@ int group_round(group_t *group, round_t *round, rngckpt_error_t *err)
         return err->code;
     round->hold = false;
     return route_leave_pmix(group, err) ? err->code : run(group, round, err);
+}
+
+/* PMIx pairs the ranks' fences by their order alone, so it serves one call of a process at a time. */
+int group_round(group_t *group, round_t *round, rngckpt_error_t *err)
+{
+    static atomic_flag pmix_in_use = ATOMIC_FLAG_INIT;
+    group->channel.pmix = !group->channel.broken.code && route_may_use_pmix(group);
+    if (group->channel.pmix && atomic_flag_test_and_set(&pmix_in_use))
+        error_format(&group->channel.broken, RNGCKPT_ERR_USAGE,
+                     "another thread of this process is in a collective call; " ROUND_THREADS_REMEDY);
+    if (group->channel.broken.code)
+        return (*err = group->channel.broken).code;
+    int code = join_and_run(group, round, err);
+    if (group->channel.pmix)
+        atomic_flag_clear(&pmix_in_use);
+    return code;
+}
+
+int group_join(group_t *group, rngckpt_error_t *err)
+{
+    return group->joined ? 0 : group_round(group, NULL, err);
 }
 
 void group_close(group_t *group, bool hang_up)

@@ -3,6 +3,7 @@
 #define RNGCKPT_EXCHANGE_GROUP_H
 
 #include "exchange/files/mailbox.h"
+#include "exchange/launcher.h"
 #include "exchange/pmix/fence.h"
 #include "exchange/round.h"
 #include "exchange/tcp/direct.h"
@@ -11,6 +12,7 @@
 typedef struct {
     channel_t channel;
     const settings_t *settings;
+    launcher_t launcher;
     rngckpt_exchange_t caller; /* its gather is NULL if there is none */
     char caller_name[64];
     rngckpt_exchange_t aside; /* with a caller's exchange: the one to use where PMIx is not */

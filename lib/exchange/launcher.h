@@ -2,15 +2,18 @@
 #ifndef RNGCKPT_EXCHANGE_LAUNCHER_H
 #define RNGCKPT_EXCHANGE_LAUNCHER_H
 
+#include "base/error.h"
+
 #include <stdbool.h>
-#include <stdint.h>
 
 typedef struct {
     uint32_t rank;
     uint32_t world_size; /* 0 if only PMIx can tell */
-    bool has_pmix;
+    uint32_t step;       /* Slurm's, or UINT32_MAX */
+    bool has_pmix;       /* and its server is that of the launcher that gave the rank */
 } launcher_t;
 
-launcher_t launcher_read(void);
+/* Fails, and leaves `launcher` without a size or PMIx, if the variables do not tell the rank. */
+int launcher_read(launcher_t *launcher, rngckpt_error_t *err);
 
 #endif

@@ -12,6 +12,7 @@ typedef struct {
     uint32_t purpose;
     uint32_t held;
     int64_t step;
+    uint64_t tag;
     uint64_t allowance;
     uint64_t attached; /* the size of the messages at the end of a request */
 } header_t;
@@ -91,8 +92,11 @@ static int unwrap(rngckpt_buffer_t *message, header_t *header, rngckpt_error_t *
     return header->code;
 }
 
-static int compare(const round_t *round, const header_t *header, uint32_t rank, rngckpt_error_t *err)
+static int compare(const round_t *round, uint64_t tag, const header_t *header, uint32_t rank, rngckpt_error_t *err)
 {
+    if (header->tag != tag)
+        return error_set(err, RNGCKPT_ERR_USAGE,
+                         "rank %u calls with another context than rank 0; " ROUND_THREADS_REMEDY, rank);
     if (header->purpose != round->purpose)
         return error_set(err, RNGCKPT_ERR_USAGE, "rank %u is %s while rank 0 is %s; all ranks must make the same calls",
                          rank, purposes[header->purpose % PURPOSE_COUNT], purposes[round->purpose]);
@@ -112,7 +116,7 @@ static void detach_messages(channel_t *channel, uint32_t rank, uint64_t size)
 }
 
 /* The failure of the lowest rank is the verdict. */
-static int judge(channel_t *channel, round_t *round, rngckpt_error_t *err)
+static int hear_all(channel_t *channel, round_t *round, rngckpt_error_t *err)
 {
     uint32_t world_size = channel->exchange.world_size;
     round_reply_all(channel->replies, world_size, NULL, 0);
@@ -121,16 +125,25 @@ static int judge(channel_t *channel, round_t *round, rngckpt_error_t *err)
         bool failed = unwrap(&channel->requests[rank], &header, err) != 0;
         if (failed && world_size > 1 && err->code != RNGCKPT_NONE)
             error_prefix(err, "rank %u: ", rank);
-        if (failed || compare(round, &header, rank, err)) {
+        if (failed || compare(round, channel->tag, &header, rank, err)) {
             err->rank = (int)rank;
             return err->code;
         }
         round->held |= header.held != 0;
         detach_messages(channel, rank, header.attached);
     }
-    if (channel->inbox.bytes.failed)
-        return error_memory(err);
-    return round->decide && !round->held ? round->decide(round->arg, channel->requests, channel->replies, err) : 0;
+    return channel->inbox.bytes.failed ? error_memory(err) : 0;
+}
+
+/* The messages stay whatever is decided: finding no checkpoint, say, is no rank's failure. */
+static int judge(channel_t *channel, round_t *round, rngckpt_error_t *err)
+{
+    size_t received = channel->inbox.bytes.size;
+    if (hear_all(channel, round, err) || round->held) {
+        bytes_cut(&channel->inbox.bytes, received);
+        return err->code;
+    }
+    return round->decide ? round->decide(round->arg, channel->requests, channel->replies, err) : 0;
 }
 
 /* Put a header before each reply. Equal neighbours stay one message, which lets an exchange send it once. */
@@ -176,7 +189,7 @@ static int break_off(channel_t *channel, rngckpt_error_t *cause, rngckpt_error_t
 int round_run(channel_t *channel, round_t *round, rngckpt_error_t *err)
 {
     const rngckpt_exchange_t *exchange = &channel->exchange;
-    header_t header = {.purpose = round->purpose, .step = round->step, .held = round->hold};
+    header_t header = {.purpose = round->purpose, .step = round->step, .held = round->hold, .tag = channel->tag};
     notice_t notice;
     rngckpt_error_t cause;
     if (channel->broken.code) {
@@ -191,7 +204,6 @@ int round_run(channel_t *channel, round_t *round, rngckpt_error_t *err)
         bytes_add(&channel->out, round->request.data, round->request.size);
         bytes_add(&channel->out, round->messages.data, round->messages.size);
     }
-    size_t received = channel->inbox.bytes.size;
     if (channel->out.failed && !err->code)
         (void)error_memory(err);
     rngckpt_buffer_t message = err->code ? write_notice(&notice, header, err) : bytes_view(&channel->out);
@@ -203,9 +215,7 @@ int round_run(channel_t *channel, round_t *round, rngckpt_error_t *err)
         return break_off(channel, &cause, err);
     if (channel->requests) {
         bool failed = judge(channel, round, err) != 0;
-        if (failed || round->held)
-            bytes_cut(&channel->inbox.bytes, received);
-        header = (header_t){.held = round->held && !failed, .allowance = pmix_link_allowance()};
+        header = (header_t){.held = round->held && !failed, .allowance = channel->pmix ? pmix_link_allowance() : 0};
         if (failed || wrap_replies(channel, header, err)) {
             message = write_notice(&notice, header, err);
             round_reply_all(channel->requests, exchange->world_size, message.data, message.size);

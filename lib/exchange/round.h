@@ -45,6 +45,8 @@ typedef struct {
     rngckpt_buffer_t *replies;
     bytes_t out;
     inbox_t inbox;
+    uint64_t tag;       /* tells apart the contexts that share an exchange; 0 until the ranks have joined */
+    bool pmix;          /* the present call may use PMIx, which no other thread then does */
     uint64_t allowance; /* the largest request that PMIx may still carry, as rank 0 told in the last round */
 } channel_t;
 
@@ -53,6 +55,10 @@ void channel_free(channel_t *channel);
 
 /* `err` comes in with this rank's own failure, if it has one, and goes out with the verdict. */
 int round_run(channel_t *channel, round_t *round, rngckpt_error_t *err);
+
+#define ROUND_THREADS_REMEDY                                                                                           \
+    "contexts that share PMIx must make their calls one at a time, in the same order on all ranks; to use them from "  \
+    "several threads at once, give each a name and launch with --mpi=none, or give each an exchange"
 
 #define round_malformed(err) error_set(err, RNGCKPT_ERR_EXCHANGE, "the exchange delivered a malformed message")
 

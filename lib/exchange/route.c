@@ -1,6 +1,7 @@
 #include "exchange/route.h"
 
-#include "exchange/launcher.h"
+#include "base/text.h"
+#include "exchange/files/meeting.h"
 #include "exchange/pmix/link.h"
 #include "exchange/tcp/rendezvous.h"
 #include "store/flag_files.h"
@@ -17,11 +18,12 @@ bool route_on_pmix(const group_t *group)
 
 static int check_pmix(const group_t *group, rngckpt_error_t *err)
 {
-    launcher_t place = launcher_read();
+    const launcher_t place = group->launcher;
     if (!place.has_pmix)
         return error_set(err, RNGCKPT_ERR_EXCHANGE,
-                         "the %u ranks have no PMIx to reach each other; launch with --rng-ckpt or --mpi=pmix, pass an "
-                         "exchange to rngckpt_open, or set RNGCKPT_EXCHANGE=single if they are independent",
+                         "the %u ranks have no PMIx to reach each other; launch with --rng-ckpt or --mpi=pmix, set "
+                         "RNGCKPT_DIR to a shared directory, pass an exchange to rngckpt_open, or set "
+                         "RNGCKPT_EXCHANGE=single if they are independent",
                          group->fence.world_size);
     if (group->caller.gather && (place.rank != group->fence.rank || place.world_size != group->fence.world_size))
         return error_set(err, RNGCKPT_ERR_EXCHANGE, "PMIx has other ranks than the program; unset RNGCKPT_EXCHANGE");
@@ -53,10 +55,8 @@ static int negotiate_pmix(group_t *group, rngckpt_error_t *err)
 static int create_mailbox(group_t *group, rngckpt_error_t *err)
 {
     const settings_t *settings = group->settings;
-    const fence_t *fence = &group->fence;
     char token[128];
     path_t prefix;
-    group->mailbox = (mailbox_t){.rank = fence->rank, .world_size = fence->world_size, .timeout = fence->timeout};
     if (!settings->dir.text[0])
         return error_set(err, RNGCKPT_ERR_EXCHANGE, "the job has no directory");
     pmix_link_token(token, sizeof token);
@@ -90,16 +90,44 @@ static void explain_detour(const group_t *group, const rngckpt_error_t *obstacle
                    group->channel.exchange.name, obstacle->text);
 }
 
+static void go_on_from_files(group_t *group)
+{
+    rngckpt_error_t obstacle;
+    group->channel.exchange = mailbox_exchange(&group->mailbox);
+    if (go_direct(group, SECONDS_TO_CONNECT, &obstacle))
+        mailbox_close(&group->mailbox, true);
+    else if (!group->channel.broken.code)
+        explain_detour(group, &obstacle);
+}
+
 /* PMIx is of no use here, so the files come first. */
 static int start_without_data(group_t *group, rngckpt_error_t *err)
 {
-    rngckpt_error_t other;
     if (create_mailbox(group, err))
         return error_prefix(err, "this site's PMIx fences carry no data, and the ranks cannot use files instead: ");
-    group->channel.exchange = mailbox_exchange(&group->mailbox);
-    if (!go_direct(group, SECONDS_TO_CONNECT, &other) && !group->channel.broken.code)
-        explain_detour(group, &other);
+    go_on_from_files(group);
     return 0;
+}
+
+/* Steps that run at once, and contexts with different names, each have a card of their own. */
+static void start_without_pmix(group_t *group, rngckpt_error_t *err)
+{
+    const settings_t *settings = group->settings;
+    char what[160];
+    path_t card;
+    text_format(what, sizeof what, "meet.%u.%u.%s", group->launcher.step, group->fence.world_size, settings->name);
+    if (flag_path(&card, settings->dir.text, &settings->job, what, err))
+        return;
+    if (meeting_hold(&group->mailbox, card.text, err)) {
+        error_prefix(err, "the %u ranks have no PMIx, and did not meet in %s, which they must share: ",
+                     group->fence.world_size, settings->dir.text);
+        err->code = err->code == RNGCKPT_ERR_IO ? RNGCKPT_ERR_EXCHANGE : err->code;
+    } else {
+        go_on_from_files(group);
+        if (group->no_sockets)
+            agree(group, err);
+    }
+    meeting_end(&group->mailbox, card.text);
 }
 
 static void start_with_caller(group_t *group, rngckpt_error_t *err)
@@ -114,9 +142,16 @@ static void start_with_caller(group_t *group, rngckpt_error_t *err)
     if (group->try_direct && !direct)
         explain_detour(group, &obstacle);
     group->aside = group->channel.exchange;
-    if (group->try_pmix && !(direct && group->leave_early) && negotiate_pmix(group, err) && !demanded &&
-        !group->channel.broken.code)
+    if (group->try_pmix && !(group->try_direct && group->leave_early && !group->no_sockets) &&
+        negotiate_pmix(group, err) && !demanded && !group->channel.broken.code)
         error_clear(err);
+}
+
+bool route_may_use_pmix(const group_t *group)
+{
+    if (group->routed || group->fence.world_size == 1)
+        return route_on_pmix(group);
+    return group->launcher.has_pmix && (!group->caller.gather || group->try_pmix);
 }
 
 int route_start(group_t *group, rngckpt_error_t *err)
@@ -127,6 +162,8 @@ int route_start(group_t *group, rngckpt_error_t *err)
     group->routed = true;
     if (group->caller.gather) {
         start_with_caller(group, err);
+    } else if (!group->launcher.has_pmix && !group->pinned && group->settings->dir.text[0]) {
+        start_without_pmix(group, err);
     } else if (!check_pmix(group, err) && !fence_connect(&group->fence, err) &&
                !fence_probe(&group->fence, &carries, err) && !carries) {
         start_without_data(group, err);

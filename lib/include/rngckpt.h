@@ -2,7 +2,9 @@
  *
  * Calls return 0 on success. Otherwise they return an rngckpt_code and, if `err` is not NULL, fill it.
  * A collective call must be made by every rank, in the same order, and gives every rank the same verdict.
- * A context belongs to the process that opened it and to one thread at a time. */
+ * A context belongs to the process that opened it and to one thread at a time. Contexts with different names may be
+ * used in several threads at once, unless they exchange over PMIx: such calls are refused with RNGCKPT_ERR_USAGE if
+ * they overlap, or come in different orders on different ranks. */
 #ifndef RNGCKPT_H
 #define RNGCKPT_H
 
@@ -32,7 +34,7 @@ enum rngckpt_code {
     RNGCKPT_ERR_GENERATOR = 10, /* a generator is missing, is of another kind, or refused its state */
     RNGCKPT_ERR_EXCHANGE = 11,  /* the ranks cannot reach each other; later collective calls fail at once */
     RNGCKPT_ERR_TIMEOUT = 12,   /* a rank did not arrive in time; later collective calls fail at once */
-    RNGCKPT_ERR_BUSY = 13       /* another live program writes under this name in this directory */
+    RNGCKPT_ERR_BUSY = 13       /* another live context writes under this name in this directory */
 };
 
 typedef struct rngckpt_error {
@@ -77,7 +79,7 @@ typedef struct rngckpt_options {
     size_t size;
     const char *dir;                    /* default: RNGCKPT_DIR, else none */
     const char *name;                   /* tells apart programs that share `dir`; default: RNGCKPT_NAME */
-    const rngckpt_exchange_t *exchange; /* copied; default: PMIx between the tasks of the step */
+    const rngckpt_exchange_t *exchange; /* copied; default: PMIx, or without it a meeting in `dir` */
     double timeout;                     /* seconds to wait for other ranks; default: RNGCKPT_TIMEOUT, else 600 */
     uint64_t flags;                     /* rngckpt_flag values */
     /* Receives what the user must know although the call succeeds. Default: a line on standard error. */
@@ -233,7 +235,8 @@ RNGCKPT_API int rngckpt_all(rngckpt_t *ctx, int fact, int *everywhere, rngckpt_e
 RNGCKPT_API int rngckpt_broadcast(rngckpt_t *ctx, const void *data, size_t size, rngckpt_buffer_t *first,
                                   rngckpt_error_t *err);
 
-/* Have the next collective call gather a copy of this message on rank 0, which costs no round of its own. */
+/* Have the next collective call gather a copy of this message on rank 0, which costs no round of its own. Of the
+ * calls to rngckpt_should_stop, only those in which the ranks talk count. An empty message is not sent. */
 RNGCKPT_API void rngckpt_send(rngckpt_t *ctx, const void *data, size_t size);
 
 /* On rank 0: take the oldest of the gathered messages, valid until the next call on the context. Those of one call

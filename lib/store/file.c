@@ -156,6 +156,15 @@ int file_create(const char *path, rngckpt_error_t *err)
     return 0;
 }
 
+int file_touch(const char *path, rngckpt_error_t *err)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
+    if (fd < 0)
+        return error_errno(err, "cannot write %s", path);
+    close(fd);
+    return 0;
+}
+
 int file_append(const char *path, rngckpt_buffer_t data, rngckpt_error_t *err)
 {
     return write_and_close(open(path, O_WRONLY | O_APPEND | O_CLOEXEC | O_NONBLOCK), path, &data, 1, err);

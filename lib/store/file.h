@@ -35,6 +35,10 @@ int file_overwrite(const char *path, const rngckpt_buffer_t *pieces, size_t coun
 /* Make an empty file that only its owner can read. Returns RNGCKPT_ERR_BUSY if there is one. */
 int file_create(const char *path, rngckpt_error_t *err);
 
+/* The same, but one that is there will do. Unlike a look at a name that is still missing, this leaves no absence in a
+ * network file system's cache. */
+int file_touch(const char *path, rngckpt_error_t *err);
+
 /* Make the directories that lead to `path`, durably. */
 int file_make_parent(const char *path, rngckpt_error_t *err);
 

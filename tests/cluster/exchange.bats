@@ -29,6 +29,7 @@ exchanges=(pmix direct files)
     says "exchange direct"
 }
 
+# bats test_tags=full
 @test "more ranks than one level of the tree holds" {
     export SLURM_OVERCOMMIT=1
     RNGCKPT_EXCHANGE=direct run -0 srun --rng-ckpt=state -N4 -n260 driver draw,2 checkpoint,- draw,1 resume print
@@ -89,6 +90,7 @@ exchanges=(pmix direct files)
     done
 }
 
+# bats test_tags=full
 @test "a rank that is killed ends the step, and the last checkpoint restores" {
     for exchange in "${exchanges[@]}"; do
         RNGCKPT_TIMEOUT=2 RNGCKPT_EXCHANGE=$exchange run ! timeout 60 srun --rng-ckpt=state -N2 -n4 \

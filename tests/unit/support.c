@@ -14,9 +14,12 @@ enum {
     RANKS_MAX = 8
 };
 
+uint64_t ranks_flags;
+
 int scratch_enter(void **state)
 {
     static char dir[PATH_MAX];
+    ranks_flags = 0;
     for (char **variable = environ; *variable;) {
         char name[128];
         text_format(name, sizeof name, "%.*s", (int)strcspn(*variable, "="), *variable);
@@ -88,6 +91,7 @@ static void keep_warning(void *arg, const char *text)
 static void open_with(rank_t *rank, uint32_t number, const rngckpt_exchange_t *exchange)
 {
     rngckpt_options_t options = {sizeof options, "state", .exchange = exchange, .warn = keep_warning, .warn_arg = rank};
+    options.flags = exchange ? ranks_flags : 0;
     *rank = (rank_t){.rank = number, .value = 100 + number};
     rank->ctx = rngckpt_open(&options, &rank->err);
     rngckpt_add_bytes(rank->ctx, "value", &rank->value, sizeof rank->value, &rank->err);

@@ -50,4 +50,7 @@ void rank_open(rank_t *rank);
 /* Run `body` on `count` ranks at once. Each starts with value = 100 + rank. */
 void ranks_run(rank_t *ranks, uint32_t count, void (*body)(rank_t *rank));
 
+/* The flags that ranks_run opens with; 0 at the start of a test. */
+extern uint64_t ranks_flags;
+
 #endif

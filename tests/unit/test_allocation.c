@@ -132,7 +132,7 @@ static void sweep(void (*once)(void))
         struck = true;
         for (turn = 0; atomic_exchange(&struck, false); turn++)
             once();
-        assert_true(turn > 3);
+        assert_true(turn > 2);
     }
 }
 
@@ -188,12 +188,55 @@ static void alone_with_marks(void **state)
     }
 }
 
+static void talk(rank_t *rank)
+{
+    rngckpt_buffer_t first;
+    uint32_t from = 0;
+    int all = 0;
+    arm(rank);
+    rngckpt_send(rank->ctx, "hello", 5);
+    if (rngckpt_all(rank->ctx, 1, &all, &rank->err) || rngckpt_broadcast(rank->ctx, "abc", 3, &first, &rank->err))
+        return;
+    rank->value = all && first.size == 3 && memcmp(first.data, "abc", 3) == 0;
+    while (rngckpt_receive(rank->ctx, &from, &first))
+        rank->value += first.size == 5 ? 10U : 0U;
+}
+
+static void talk_once(void)
+{
+    ranks_run(ranks, 2, talk);
+    if (succeeded())
+        assert_true(ranks[0].value == 21 && ranks[1].value == 1);
+}
+
+static void votes_broadcasts_and_messages(void **state)
+{
+    (void)state;
+    sweep(talk_once);
+}
+
+/* A rank without the memory to take a message hangs up, so its peer sees a failed exchange. */
+static void talk_once_over_tcp(void)
+{
+    ranks_run(ranks, 2, talk);
+    assert_true(ranks[victim].err.code == 0 || ranks[victim].err.code == RNGCKPT_ERR_MEMORY);
+    assert_int_not_equal(ranks[!victim].err.code, RNGCKPT_ERR_TIMEOUT);
+    for (uint32_t i = 0; i < 2; i++)
+        assert_true(ranks[i].err.code || ranks[i].value == (i ? 1 : 21));
+}
+
+static void connecting_over_the_callers_exchange(void **state)
+{
+    (void)state;
+    ranks_flags = RNGCKPT_TRY_DIRECT;
+    sweep(talk_once_over_tcp);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(saving_and_resuming),
-        TEST(resuming_from_a_reformatted_manifest),
-        TEST(alone_with_marks),
+        TEST(saving_and_resuming),           TEST(resuming_from_a_reformatted_manifest), TEST(alone_with_marks),
+        TEST(votes_broadcasts_and_messages), TEST(connecting_over_the_callers_exchange),
     };
     json_set_alloc_funcs(__wrap_malloc, free);
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -66,6 +66,12 @@ static int look(mailbox_t *mailbox, const char *path, rngckpt_error_t *err)
     return code;
 }
 
+void mailbox_pause(long *nanoseconds)
+{
+    *nanoseconds += *nanoseconds == 0 ? 200000 : *nanoseconds < 50000000 ? *nanoseconds / 2 : 0;
+    nanosleep(&(struct timespec){.tv_nsec = *nanoseconds}, NULL);
+}
+
 static int await(mailbox_t *mailbox, uint32_t rank, int direction, deadline_t *deadline, rngckpt_error_t *err)
 {
     path_t path;
@@ -73,11 +79,12 @@ static int await(mailbox_t *mailbox, uint32_t rank, int direction, deadline_t *d
         return error_memory(err);
     if (name(mailbox, rank, direction, &path, err))
         return err->code;
-    for (long pause = 200000; deadline_slice(deadline); pause += pause < 50000000 ? pause / 2 : 0) {
+    for (long pause = 0; deadline_slice(deadline); mailbox_pause(&pause)) {
         int code = look(mailbox, path.text, err);
+        if (code == 0)
+            error_clear(err); /* of the looks that came too early */
         if (code != RNGCKPT_NONE)
             return code;
-        nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
     }
     return round_timed_out(direction == UP ? rank : 0, mailbox->timeout, err);
 }
@@ -128,7 +135,43 @@ int mailbox_create(mailbox_t *mailbox, const char *prefix, rngckpt_error_t *err)
     if (path_format(&mailbox->prefix, err, "%s", prefix) || file_make_parent(prefix, err))
         return err->code;
     for (int direction = UP; mailbox->rank && direction <= DOWN; direction++)
-        if (name(mailbox, mailbox->rank, direction, &path, err) || file_create(path.text, err))
+        if (name(mailbox, mailbox->rank, direction, &path, err) || file_touch(path.text, err))
+            return err->code;
+    return 0;
+}
+
+/* An answer to a program that was killed may still lie there. */
+int mailbox_knock(mailbox_t *mailbox, rngckpt_error_t *err)
+{
+    path_t path;
+    mailbox->round = 1;
+    if (name(mailbox, mailbox->rank, DOWN, &path, err) ||
+        file_overwrite(path.text, &(rngckpt_buffer_t){&(envelope_t){0}, sizeof(envelope_t)}, 1, err))
+        return err->code;
+    return post(mailbox, mailbox->rank, UP, (rngckpt_buffer_t){"", 0}, err);
+}
+
+int mailbox_answered(mailbox_t *mailbox, rngckpt_error_t *err)
+{
+    path_t path;
+    return name(mailbox, mailbox->rank, DOWN, &path, err) ? err->code : look(mailbox, path.text, err);
+}
+
+int mailbox_admit(mailbox_t *mailbox, rngckpt_error_t *err)
+{
+    path_t path;
+    deadline_t deadline = deadline_in(mailbox->timeout);
+    mailbox->round = 1;
+    for (uint32_t rank = 1; rank < mailbox->world_size; rank++) {
+        if (name(mailbox, rank, UP, &path, err) || file_touch(path.text, err))
+            return err->code;
+        if (await(mailbox, rank, UP, &deadline, err)) {
+            unlink(path.text);
+            return err->code;
+        }
+    }
+    for (uint32_t rank = 1; rank < mailbox->world_size; rank++)
+        if (post(mailbox, rank, DOWN, (rngckpt_buffer_t){"", 0}, err))
             return err->code;
     return 0;
 }

@@ -18,6 +18,15 @@ typedef struct {
 /* Make this rank's files. */
 int mailbox_create(mailbox_t *mailbox, const char *prefix, rngckpt_error_t *err);
 
+/* A first round, for ranks that have had no barrier since mailbox_create. Rank 0 admits: it waits for all, and answers.
+ * Each other rank knocks, and then asks until the answer is not RNGCKPT_NONE. */
+int mailbox_admit(mailbox_t *mailbox, rngckpt_error_t *err);
+int mailbox_knock(mailbox_t *mailbox, rngckpt_error_t *err);
+int mailbox_answered(mailbox_t *mailbox, rngckpt_error_t *err);
+
+/* Sleep between two looks, longer each time. `*nanoseconds` starts at 0. */
+void mailbox_pause(long *nanoseconds);
+
 /* On rank 0, after a barrier: check that every rank's files can be seen from here. */
 int mailbox_check(const mailbox_t *mailbox, rngckpt_error_t *err);
 

@@ -12,6 +12,7 @@
 
 #include <dlfcn.h>
 #include <pmix.h>
+#include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
@@ -156,11 +157,13 @@ static int start(rngckpt_error_t *err)
 
 int pmix_link_connect(uint32_t *rank, uint32_t *world_size, rngckpt_error_t *err)
 {
-    if (!session.owner && (pmix_link_load(err) || start(err)))
-        return err->code;
+    static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER; /* contexts may be opened in several threads */
+    pthread_mutex_lock(&starting);
+    bool failure = !session.owner && (pmix_link_load(err) || start(err));
     *rank = session.self.rank;
     *world_size = session.world_size;
-    return 0;
+    pthread_mutex_unlock(&starting);
+    return failure ? err->code : 0;
 }
 
 static void on_fenced(pmix_status_t status, void *arg)

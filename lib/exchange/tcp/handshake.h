@@ -1,5 +1,5 @@
-/* Making the connections of the direct exchange. Both ends of each prove that they hold a secret, which only ever
- * travels through PMIx. */
+/* Making the connections of the direct exchange. Both ends of each prove that they hold a secret, which travels
+ * only through the exchange that came before. */
 #ifndef RNGCKPT_EXCHANGE_HANDSHAKE_H
 #define RNGCKPT_EXCHANGE_HANDSHAKE_H
 

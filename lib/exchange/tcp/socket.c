@@ -99,8 +99,10 @@ int socket_connect(const char *host, uint16_t port, deadline_t *deadline)
     int fd = -1;
     for (const struct addrinfo *address = addresses; address && fd < 0; address = address->ai_next) {
         /* An address that swallows packets must leave time for the next. */
-        deadline_t share = deadline_in(deadline->left / 3);
-        fd = connect_to(address, address->ai_next ? &share : deadline);
+        double allowed = address->ai_next ? deadline->left / 3 : deadline->left;
+        deadline_t share = deadline_in(allowed);
+        fd = connect_to(address, &share);
+        *deadline = (deadline_t){deadline->left - (allowed - share.left), share.checked};
     }
     int cause = errno;
     freeaddrinfo(addresses);
