@@ -13,4 +13,4 @@ etc/plugstack.conf.d/rng-ckpt.conf: $(srcdir)/etc/plugstack.conf.d/rng-ckpt.conf
 
 CLEANFILES += etc/plugstack.conf.d/rng-ckpt.conf
 EXTRA_DIST += etc/plugstack.conf.d/rng-ckpt.conf.in etc/cluster etc/container etc/packaging etc/testbed .dockerignore \
-	LICENSE debian pyproject.toml setup.py tests/packaging tests/testbed
+	LICENSE debian pyproject.toml setup.py tests/packaging tests/testbed tests/apptainer

@@ -25,11 +25,11 @@ has_saved() { [[ -e state/default.rng.json || (-e tally.0 && -e tally.1 && -e ta
     expect "$(results job.out | grep -cxF "$expected")" 0
 }
 
-# In its first run the job does nothing but save, 1 MB a rank. The file server is held at a moment when the manifest is
+# In its first run the job does nothing but save, 100 KB a rank. The file server is held at a moment when the manifest is
 # being written, and then NODE loses power. Slurm would notice after SlurmdTimeout; an admin tells it sooner.
 switch_off_in_mid_save() {
     id=$(submit --rng-ckpt=state "${@:2}" -n4 \
-        'srun driver ballast,1000000 loop,ck,5000,$((RNGCKPT_RESTART ? 2500 : 1)),0 print')
+        'srun driver ballast,100000 loop,ck,5000,$((RNGCKPT_RESTART ? 2500 : 1)),0 print')
     wait_until test -e ck
     expect "$(squeue -h -j "$id" -o '%B %N')" "n1 n[1-2]"
     on head "timeout $patience sh -c 'until fsfreeze -f /shared && test -e $PWD/ck.rng.json.tmp; do
