@@ -4,10 +4,13 @@
 
 #include "manifest/manifest.h"
 
+#include <glob.h>
+
 enum {
     EXIT_FINE = 0,
     EXIT_FAULT = 1, /* damaged, different or nothing found */
-    EXIT_MISUSE = 2
+    EXIT_MISUSE = 2,
+    EXIT_LOST = 3 /* of latest: there were saves, but none can be used */
 };
 
 typedef struct {
@@ -16,7 +19,9 @@ typedef struct {
     bool json;
     const char *name; /* --name, or NULL */
     bool run;
-    const char *timeout; /* --timeout, or NULL */
+    const char *timeout;    /* --timeout, or NULL */
+    const char *older_than; /* --older-than, or NULL */
+    bool delete;
 } request_t;
 
 int command_show(const request_t *request);
@@ -24,11 +29,19 @@ int command_verify(const request_t *request);
 int command_export(const request_t *request);
 int command_diff(const request_t *request);
 int command_latest(const request_t *request);
+int command_clean(const request_t *request);
 int command_doctor(const request_t *request);
 int command_doctor_task(const request_t *request);
 
 /* Load the manifest that `path` stands for. The caller frees it in any case. */
 int load_manifest(const char *path, manifest_t *manifest, rngckpt_error_t *err);
+
+/* The same, but for a job's directory it fails if a newer save is damaged or has lost its manifest or folder. */
+int load_newest(const char *path, manifest_t *manifest, rngckpt_error_t *err);
+
+/* The stored marks that `path` stands for: itself, those in a folder of marks, or all in a job's directory. The caller
+ * frees `marks` with globfree. */
+void find_marks(const char *path, glob_t *marks);
 
 /* printf of one line to standard output, with control characters replaced. */
 void print_line(const char *format, ...) PRINTF_LIKE(1);

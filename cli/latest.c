@@ -9,7 +9,7 @@ int command_latest(const request_t *request)
 {
     rngckpt_error_t err;
     path_t dir;
-    found_t found;
+    found_t found = {0};
     const char *given = request->path_count ? request->paths[0] : env_text("RNGCKPT_DIR");
     const char *name = request->name ? request->name : env_text("RNGCKPT_NAME");
     if (!given || !*given)
@@ -19,8 +19,10 @@ int command_latest(const request_t *request)
         return EXIT_MISUSE;
     }
     if (path_absolute(&dir, given, &err) || (name ? search_name(dir.text, name, &print_warning, &found, &err)
-                                                  : search_dir(dir.text, &print_warning, &found, &err)))
-        return print_error(&err);
+                                                  : search_dir(dir.text, &print_warning, &found, &err))) {
+        print_error(&err);
+        return err.code == RNGCKPT_NONE && !found.loss ? EXIT_FAULT : EXIT_LOST;
+    }
     const char *checkpoint = found_path(&found);
     if (request->json)
         print_json(json_pack("{so so sI sI}", "checkpoint", jsonx_lossy(checkpoint), "manifest",

@@ -2,6 +2,10 @@ bin_PROGRAMS += cli/rng-ckpt
 AM_CPPFLAGS += -DPLUGIN_PATH='"$(plugindir)/rng_ckpt.so"'
 cli_rng_ckpt_LDADD = plugin/liblogic.la lib/libcore.la
 cli_rng_ckpt_SOURCES = \
+	cli/clean/clean.c \
+	cli/clean/clean.h \
+	cli/clean/inventory.c \
+	cli/clean/queue.c \
 	cli/cli.h \
 	cli/diff.c \
 	cli/doctor/doctor.c \

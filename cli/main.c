@@ -1,4 +1,5 @@
 /* rng-ckpt: the command line. */
+#include "base/text.h"
 #include "cli.h"
 
 #include <getopt.h>
@@ -18,7 +19,9 @@ static const struct command {
     {"verify", "PATH...", "check every rank's checksum", 1, INT_MAX, "j", command_verify},
     {"export", "PATH", "the manifest's JSON on standard output", 1, 1, "j", command_export},
     {"diff", "PATH PATH", "which states of which ranks differ", 2, 2, "j", command_diff},
-    {"latest", "[DIR]", "the newest whole checkpoint that a job saved", 0, 1, "jn", command_latest},
+    {"latest", "[DIR]", "the newest complete checkpoint that a job saved", 0, 1, "jn", command_latest},
+    {"clean", "[DIR...]", "list old job directories, and with --delete remove their files", 0, INT_MAX, "jod",
+     command_clean},
     {"doctor", "[DIR]", "check the installation, and say how to mend it", 0, 1, "jrt", command_doctor},
     {"doctor-task", "", NULL, 0, 0, "", command_doctor_task},
 };
@@ -28,6 +31,8 @@ static const struct option options[] = {
     {"name", required_argument, NULL, 'n'},
     {"run", no_argument, NULL, 'r'},
     {"timeout", required_argument, NULL, 't'},
+    {"older-than", required_argument, NULL, 'o'},
+    {"delete", no_argument, NULL, 'd'},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'V'},
     {0},
@@ -40,14 +45,18 @@ static int help(void)
     for (size_t i = 0; i < sizeof commands / sizeof *commands; i++)
         if (commands[i].summary)
             print_line("  %-7s%-11s %s", commands[i].name, commands[i].operands, commands[i].summary);
-    (void)fputs("\nPATH is a manifest, a checkpoint with a sidecar, a Lightning checkpoint or a job's directory.\n"
-                "DIR is that of --rng-ckpt; the default is $RNGCKPT_DIR.\n\n"
-                "  --json       print JSON\n"
-                "  --name NAME  for latest: only the program with this RNGCKPT_NAME\n"
-                "  --run        for doctor: also submit a job of two nodes, requeue it and compare its results\n"
-                "  --timeout S  for doctor --run: cancel that job after S seconds, not 900\n"
+    (void)fputs("\nPATH is a manifest, a checkpoint with a sidecar, a Lightning checkpoint or a job's directory;\n"
+                "show and verify also read marks. DIR is that of --rng-ckpt; the default is $RNGCKPT_DIR.\n"
+                "For clean it may also be a folder of such directories, by default the current one.\n\n"
+                "  --json             print JSON\n"
+                "  --name NAME        for latest: only the program with this RNGCKPT_NAME\n"
+                "  --older-than DAYS  for clean: directories unchanged for this long, not 30 days\n"
+                "  --delete           for clean: remove rng-ckpt's files from them\n"
+                "  --run              for doctor: also submit a job of two nodes, requeue it and compare its results\n"
+                "  --timeout S        for doctor --run: cancel that job after S seconds, not 900\n"
                 "  --help, --version\n\n"
-                "Exit status: 0 fine or equal; 1 damaged, different or nothing found; 2 misuse.\n",
+                "Exit status: 0 fine or equal; 1 damaged, different or nothing found; 2 misuse.\n"
+                "latest gives 1 only if nothing was saved, and 3 if the saves are damaged, lost or unreadable.\n",
                 stdout);
     return EXIT_FINE;
 }
@@ -82,19 +91,24 @@ static int run(int argc, char **argv)
     request_t request = {0};
     char letters[sizeof options / sizeof *options] = "";
     opterr = 0;
-    for (int letter; (letter = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+    for (int letter, before = optind; (letter = getopt_long(argc, argv, ":h", options, NULL)) != -1; before = optind) {
         if (letter == 'h')
             return help();
         if (letter == 'V') {
             print_line("rng-ckpt %s", rngckpt_version());
             return EXIT_FINE;
         }
+        /* Within a group such as -xy, optind has not yet moved. */
+        if (letter == '?' && optopt && (optind == before || !text_starts_with(argv[optind - 1], "--")))
+            return misuse("there is no option ", (char[]){'-', (char)optopt, '\0'});
         if (letter == ':' || letter == '?')
             return misuse(letter == ':' ? "a value is missing after " : "there is no option ", argv[optind - 1]);
         request.json |= letter == 'j';
         request.name = letter == 'n' ? optarg : request.name;
         request.run |= letter == 'r';
         request.timeout = letter == 't' ? optarg : request.timeout;
+        request.older_than = letter == 'o' ? optarg : request.older_than;
+        request.delete |= letter == 'd';
         if (!strchr(letters, letter))
             letters[strlen(letters)] = (char)letter;
     }

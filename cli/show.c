@@ -1,4 +1,5 @@
 #include "cli.h"
+#include "store/mark_file.h"
 
 static json_t *describe_rank(uint32_t rank, const entry_t *entry)
 {
@@ -21,6 +22,11 @@ static void print_rank(uint32_t rank, const entry_t *entry)
     }
 }
 
+static void print_columns(void)
+{
+    print_line("%5s  %-12s %-28s %-22s %8s  %s", "RANK", "HOST", "STATE", "KIND", "BYTES", "SHA-256");
+}
+
 static void print_head(const manifest_t *manifest)
 {
     const head_t *head = &manifest->head;
@@ -33,7 +39,7 @@ static void print_head(const manifest_t *manifest)
     if (head->time[0])
         print_line("saved     %s", head->time);
     print_line("%s", "");
-    print_line("%5s  %-12s %-28s %-22s %8s  %s", "RANK", "HOST", "STATE", "KIND", "BYTES", "SHA-256");
+    print_columns();
 }
 
 static json_t *describe(const manifest_t *manifest, json_t *ranks)
@@ -45,33 +51,84 @@ static json_t *describe(const manifest_t *manifest, json_t *ranks)
                      (json_int_t)head->job.restart, "time", jsonx_lossy(head->time), "ranks", ranks);
 }
 
-int command_show(const request_t *request)
+/* Prints a table, or with `json` adds to that object. */
+static int show_manifest(const manifest_t *manifest, json_t *json)
 {
     rngckpt_error_t err;
-    manifest_t manifest = {0};
-    if (load_manifest(request->paths[0], &manifest, &err)) {
-        manifest_free(&manifest);
-        return print_error(&err);
-    }
     int status = EXIT_FINE;
-    json_t *ranks = request->json ? json_array() : NULL;
-    if (!request->json)
-        print_head(&manifest);
-    for (uint32_t rank = 0; rank < manifest.head.save.world_size; rank++) {
+    json_t *ranks = json ? json_array() : NULL;
+    if (!json)
+        print_head(manifest);
+    for (uint32_t rank = 0; rank < manifest->head.save.world_size; rank++) {
         entry_t entry;
-        if (manifest_entry(&manifest, rank, &entry, &err)) {
+        if (manifest_entry(manifest, rank, &entry, &err)) {
             status = print_error(&err);
             json_array_append_new(ranks,
                                   json_pack("{sI so}", "rank", (json_int_t)rank, "error", jsonx_lossy(err.text)));
-        } else if (request->json) {
+        } else if (json) {
             json_array_append_new(ranks, describe_rank(rank, &entry));
         } else {
             print_rank(rank, &entry);
         }
         states_free(&entry.states);
     }
-    if (request->json)
-        print_json(describe(&manifest, ranks));
+    if (json) {
+        json_t *description = describe(manifest, ranks);
+        json_object_update(json, description);
+        json_decref(description);
+    }
+    return status;
+}
+
+static int show_mark(const char *path, bool parted, json_t *rows)
+{
+    rngckpt_error_t err;
+    uint32_t rank = 0;
+    head_t head;
+    entry_t entry;
+    if (mark_file_inspect(path, &rank, &head, &entry, &err)) {
+        json_array_append_new(rows, json_pack("{so so}", "mark", jsonx_lossy(path), "error", jsonx_lossy(err.text)));
+        return print_error(&err);
+    }
+    if (rows) {
+        json_t *row = describe_rank(rank, &entry);
+        json_object_set_new(row, "mark", jsonx_lossy(path));
+        json_object_set_new(row, "step", json_integer(head.save.step));
+        json_array_append_new(rows, row);
+    } else {
+        if (parted)
+            print_line("%s", "");
+        print_line("mark      %s", path);
+        print_line("step      %lld", (long long)head.save.step);
+        print_columns();
+        print_rank(rank, &entry);
+    }
+    states_free(&entry.states);
+    return EXIT_FINE;
+}
+
+int command_show(const request_t *request)
+{
+    const char *path = request->paths[0];
+    rngckpt_error_t err;
+    manifest_t manifest = {0};
+    glob_t marks;
+    int status = EXIT_FINE;
+    json_t *json = request->json ? json_object() : NULL;
+    find_marks(path, &marks);
+    int code = marks.gl_pathc && !path_is_dir(path) ? RNGCKPT_NONE : load_manifest(path, &manifest, &err);
+    if (!code)
+        status = show_manifest(&manifest, json);
+    else if (code != RNGCKPT_NONE || !marks.gl_pathc)
+        status = print_error(&err);
+    if (json && marks.gl_pathc)
+        json_object_set_new(json, "marks", json_array());
+    for (size_t i = 0; i < marks.gl_pathc; i++)
+        status |= show_mark(marks.gl_pathv[i], i || !code, json_object_get(json, "marks"));
+    if (request->json && (!code || marks.gl_pathc))
+        print_json(json_incref(json));
+    json_decref(json);
+    globfree(&marks);
     manifest_free(&manifest);
     return status;
 }

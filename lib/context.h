@@ -8,6 +8,7 @@
 #include "settings.h"
 #include "stop.h"
 #include "store/mark_slots.h"
+#include "store/recorder.h"
 #include "store/sidecar.h"
 
 #include <unistd.h>
@@ -25,13 +26,13 @@ struct rngckpt_context {
     uint64_t saves;
     save_t last_save;
     bytes_t text; /* this rank's entry, then the manifest that is handed out */
-    int lock;
-    bool recorded; /* `last_recorded` is the record's last item */
-    path_t last_recorded;
+    recorder_t recorder;
+    bool swept; /* of the temporary files of earlier runs */
 
-    bool begun; /* it has restored, or said that it starts from nothing */
+    bool looked; /* rngckpt_latest has told of any loss */
+    bool begun;  /* it has restored, or said that it starts from nothing */
     int64_t restored_step;
-    stamp_t foreign; /* a checkpoint that a restore found without a manifest */
+    stamp_t foreign; /* the checkpoint that a restore found, which this run did not write */
     entry_t fetched;
     rngckpt_entry_t handed;
     bool new_rank;

@@ -22,10 +22,11 @@ static int load(rngckpt_t *ctx, const source_t *source, manifest_t *manifest, rn
 {
     sidecar_t sidecar;
     if (!source->memory) {
-        if (context_sidecar(ctx, source->checkpoint, &sidecar, err))
+        const char *named = source->checkpoint;
+        if (named && *named ? sidecar_find(&sidecar, named, err) : context_sidecar(ctx, NULL, &sidecar, err))
             return err->code;
         int code = sidecar_load(&sidecar, source->step, manifest, err);
-        if (code == RNGCKPT_NONE)
+        if (code == 0 || code == RNGCKPT_NONE)
             ctx->foreign = sidecar_stamp(&sidecar);
         if (code == 0 && source->step == RNGCKPT_ANY_STEP)
             sidecar_warn_if_changed(&sidecar, &manifest->head, &ctx->settings.warner);

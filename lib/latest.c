@@ -13,22 +13,40 @@ typedef struct {
 } answer_t;
 
 typedef struct {
-    const rngckpt_t *ctx;
+    rngckpt_t *ctx;
     answer_t answer;
 } query_t;
+
+/* A first run is silent, and a loss never is. Starting again would overwrite a checkpoint that has lost its states, and
+ * in a requeued job nobody can have meant a folder to be gone: those are errors, unless RNGCKPT_ON_MISMATCH=warn. */
+static int judge_loss(const rngckpt_t *ctx, const found_t *found, rngckpt_error_t *err)
+{
+    const settings_t *settings = &ctx->settings;
+    if (!found->loss || found->loss == LOSS_DAMAGE || (err->code != RNGCKPT_NONE && err->code != RNGCKPT_ERR_DAMAGED))
+        return err->code;
+    if (!settings->lenient && found->loss == LOSS_STATES)
+        return err->code;
+    if (!settings->lenient && found->loss == LOSS_FOLDER && settings->job.restart)
+        return error_set(err, RNGCKPT_ERR_DAMAGED, "%s; bring it back, or remove %s to start again", err->text,
+                         ctx->info.dir);
+    warner_say(&settings->warner, "starting from nothing, although %s records a save: %s", ctx->info.dir,
+               found->cause.text);
+    return err->code = RNGCKPT_NONE;
+}
 
 static int look(void *arg, const rngckpt_buffer_t *requests, rngckpt_buffer_t *replies, rngckpt_error_t *err)
 {
     (void)requests;
     query_t *query = arg;
-    const rngckpt_t *ctx = query->ctx;
+    rngckpt_t *ctx = query->ctx;
     found_t found;
+    ctx->looked = true;
     if (context_need_dir(ctx, "finding the latest checkpoint", err)) {
         warner_say(&ctx->settings.warner, "starting from nothing: %s", err->text);
         return err->code = RNGCKPT_NONE;
     }
     if (search_name(ctx->info.dir, ctx->settings.name, &ctx->settings.warner, &found, err))
-        return err->code;
+        return judge_loss(ctx, &found, err);
     query->answer = (answer_t){found.head.save.step, found.checkpoint};
     round_reply_all(replies, ctx->info.world_size, &query->answer,
                     offsetof(answer_t, checkpoint) + strlen(found.checkpoint.text));
@@ -63,9 +81,13 @@ void rngckpt_starting_afresh(rngckpt_t *ctx)
         return;
     ctx->begun = true;
     const settings_t *settings = &ctx->settings;
-    if (ctx->info.rank || !settings->job.restart || !ctx->info.dir ||
-        search_name(ctx->info.dir, settings->name, &settings->warner, &found, &ignored))
+    if (ctx->info.rank || !settings->job.restart || !ctx->info.dir)
         return;
+    if (search_name(ctx->info.dir, settings->name, &settings->warner, &found, &ignored)) {
+        if (found.loss && !ctx->looked)
+            warner_say(&settings->warner, "this job was requeued and is starting from nothing: %s", ignored.text);
+        return;
+    }
     /* An earlier program of this same run is no reason to warn. */
     if (strcmp(found.head.job.id, settings->job.id) == 0 && found.head.job.restart == settings->job.restart &&
         settings->job.id[0])

@@ -56,8 +56,11 @@ lib_libcore_la_SOURCES = \
 	lib/store/flag_files.c lib/store/flag_files.h \
 	lib/store/record.c lib/store/record.h \
 	lib/store/mark_slots.c lib/store/mark_slots.h \
+	lib/store/recorder.c lib/store/recorder.h \
+	lib/store/relocation.c lib/store/relocation.h \
 	lib/store/search.c lib/store/search.h \
 	lib/store/sidecar.c lib/store/sidecar.h \
+	lib/store/temporary.c lib/store/temporary.h \
 	lib/store/torch_file.c lib/store/torch_file.h
 if WITH_PMIX
 lib_libcore_la_SOURCES += lib/exchange/pmix/link.c

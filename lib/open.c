@@ -29,7 +29,8 @@ static int set_up(rngckpt_t *ctx, const rngckpt_options_t *opts, rngckpt_error_t
 {
     settings_t *settings = &ctx->settings;
     ctx->owner = getpid();
-    ctx->lock = ctx->mark_lock = -1;
+    ctx->mark_lock = -1;
+    recorder_open(&ctx->recorder, settings);
     ctx->restored_step = -1;
     if (settings_read(settings, opts, err) || group_open(&ctx->group, settings, err))
         return err->code;
@@ -66,8 +67,7 @@ void rngckpt_close(rngckpt_t *ctx)
         return;
     bool owner = ctx->owner == getpid();
     mark_finish(ctx);
-    if (ctx->lock >= 0)
-        close(ctx->lock);
+    recorder_close(&ctx->recorder, owner);
     if (owner)
         stop_finish(ctx);
     group_close(&ctx->group, owner);

@@ -2,9 +2,9 @@
 #include "context.h"
 
 #include "base/text.h"
-#include "store/lock.h"
-#include "store/record.h"
+#include "store/file.h"
 #include "store/sidecar.h"
+#include "store/temporary.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,23 +14,6 @@ typedef struct {
     const char *checkpoint;
     head_t head;
 } saving_t;
-
-/* A run of saves under one name needs only one item. */
-static int record(rngckpt_t *ctx, const path_t *checkpoint, const char *save_id, rngckpt_error_t *err)
-{
-    const settings_t *settings = &ctx->settings;
-    path_t lock;
-    if (!ctx->info.dir || (ctx->recorded && strcmp(ctx->last_recorded.text, checkpoint->text) == 0))
-        return 0;
-    ctx->recorded = false;
-    if (path_format(&lock, err, "%s/%s.lock", ctx->info.dir, settings->name) ||
-        lock_take(lock.text, &settings->job, &ctx->lock, err) ||
-        record_add(ctx->info.dir, settings->name, checkpoint->text, save_id, err))
-        return err->code;
-    ctx->recorded = true;
-    ctx->last_recorded = *checkpoint;
-    return 0;
-}
 
 static void complete_head(saving_t *saving)
 {
@@ -46,10 +29,17 @@ static int to_sidecar(void *arg, const rngckpt_buffer_t *entries, rngckpt_buffer
     rngckpt_t *ctx = saving->ctx;
     sidecar_t sidecar;
     complete_head(saving);
-    if (context_sidecar(ctx, saving->checkpoint, &sidecar, err) ||
-        record(ctx, &sidecar.checkpoint, saving->head.save.id, err))
+    /* The folder comes before the record, so that one that is missing later is known to be lost. */
+    if (context_sidecar(ctx, saving->checkpoint, &sidecar, err) || file_make_parent(sidecar.current.text, err) ||
+        recorder_announce(&ctx->recorder, &sidecar.checkpoint, saving->head.save.id, false, err))
         return err->code;
-    return sidecar_write(&sidecar, &saving->head, &ctx->foreign, entries, err);
+    if (!ctx->swept)
+        temporary_sweep(sidecar.current.text);
+    ctx->swept = true;
+    if (sidecar_write(&sidecar, &saving->head, &ctx->foreign, entries, err))
+        return err->code;
+    recorder_stored(&ctx->recorder);
+    return 0;
 }
 
 static int to_memory(void *arg, const rngckpt_buffer_t *entries, rngckpt_buffer_t *replies, rngckpt_error_t *err)
@@ -154,6 +144,6 @@ int rngckpt_record(rngckpt_t *ctx, const char *checkpoint, rngckpt_error_t *out)
     if (!checkpoint || !*checkpoint || !ctx->last_save.id[0])
         error_format(&err, RNGCKPT_ERR_USAGE, "recording needs a checkpoint's path, and a save before it");
     else if (ctx->info.rank == 0 && !path_absolute(&path, checkpoint, &err))
-        record(ctx, &path, ctx->last_save.id, &err);
+        recorder_announce(&ctx->recorder, &path, ctx->last_save.id, true, &err);
     return error_deliver(&err, out);
 }

@@ -1,5 +1,7 @@
 #include "base/error.h"
 
+#include "base/text.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -71,6 +73,9 @@ int error_deliver(const rngckpt_error_t *err, rngckpt_error_t *out)
         *out = *err;
     else if (out)
         error_clear(out);
+    /* A generator's failure is the program's own text, which may have several lines. */
+    if (out && err->code && err->code != RNGCKPT_ERR_GENERATOR)
+        text_make_printable(out->text);
     return err->code;
 }
 
@@ -81,6 +86,7 @@ void warner_say(const warner_t *warner, const char *format, ...)
     va_start(args, format);
     compose(&message, format, args, "");
     va_end(args);
+    text_make_printable(message.text);
     if (warner && warner->function)
         warner->function(warner->arg, message.text);
     else

@@ -1,5 +1,6 @@
 #include "base/path.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -44,6 +45,57 @@ void path_up(path_t *path)
     char *slash = strrchr(path->text, '/');
     if (slash)
         slash[slash == path->text] = '\0';
+}
+
+void path_flatten(path_t *path)
+{
+    char *out = path->text;
+    for (const char *in = path->text, *end; *in; in = end) {
+        end = strchrnul(in + 1, '/');
+        if (end - in != 3 || strncmp(in, "/..", 3) != 0)
+            out = (char *)memmove(out, in, (size_t)(end - in)) + (end - in);
+        else
+            while (out > path->text && *--out != '/')
+                ;
+    }
+    if (out == path->text && *out)
+        out++;
+    *out = '\0';
+}
+
+/* stat refuses a loop, and another user's link in a sticky directory such as /tmp. */
+bool path_follow_link(path_t *path)
+{
+    path_t target;
+    path_t joined;
+    rngckpt_error_t ignored;
+    ssize_t size = readlink(path->text, target.text, sizeof target.text - 1);
+    if (size <= 0 || (!path_exists(path->text) && errno != ENOENT))
+        return false;
+    target.text[size] = '\0';
+    int folder = target.text[0] == '/' ? 0 : (int)(path_name(path->text) - path->text);
+    return !path_format(&joined, &ignored, "%.*s%s", folder, path->text, target.text) &&
+           !path_absolute(path, joined.text, &ignored);
+}
+
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool path_is_below(const char *path, const char *dir)
+{
+    size_t size = strlen(dir);
+    return strncmp(path, dir, size) == 0 && (path[size] == '/' || strcmp(dir, "/") == 0);
+}
+
+bool path_same_file(const char *one, const char *other)
+{
+    struct stat first;
+    struct stat second;
+    return stat(one, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
 }
 
 bool path_exists(const char *path)

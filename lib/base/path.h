@@ -19,6 +19,19 @@ int path_absolute(path_t *path, const char *text, rngckpt_error_t *err);
 /* Drop the last component of an absolute path. */
 void path_up(path_t *path);
 
+/* Cancel each ".." of an absolute path against the component before it, as if there were no links. */
+void path_flatten(path_t *path);
+
+/* If the absolute `path` is a link that this user may follow, make it what the link names, which need not exist. */
+bool path_follow_link(path_t *path);
+
+/* What follows the last slash. */
+const char *path_name(const char *path);
+
+/* Whether `path` lies below the directory `dir`, by their spelling. */
+bool path_is_below(const char *path, const char *dir);
+
+bool path_same_file(const char *one, const char *other);
 bool path_exists(const char *path);
 bool path_is_dir(const char *path);
 

@@ -57,11 +57,41 @@ bool text_to_seconds(const char *text, double *seconds)
     return true;
 }
 
+/* The size of the UTF-8 character at `text`. A byte that starts none stands for itself. */
+static size_t decode(const unsigned char *text, uint32_t *point)
+{
+    size_t size = *text < 0xc2 || *text > 0xf4 ? 1 : *text < 0xe0 ? 2 : *text < 0xf0 ? 3 : 4;
+    uint32_t value = *text & (0x7fU >> size);
+    *point = *text;
+    for (size_t i = 1; i < size; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 1;
+        value = value << 6 | (text[i] & 0x3fU);
+    }
+    if (size > 1)
+        *point = value;
+    return size;
+}
+
+/* C0 and C1, line separators, and what changes the direction of text. */
+static bool is_control(uint32_t point)
+{
+    return point < ' ' || (point >= 0x7f && point <= 0x9f) || point == 0x61c || point == 0x200e || point == 0x200f ||
+           (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+}
+
 void text_make_printable(char *text)
 {
-    for (; *text; text++)
-        if ((unsigned char)*text < ' ' || *text == '\x7f')
-            *text = '?';
+    char *out = text;
+    for (size_t size; *text; text += size) {
+        uint32_t point = 0;
+        size = decode((const unsigned char *)text, &point);
+        if (is_control(point))
+            *out++ = '?';
+        else
+            out = (char *)memmove(out, text, size) + size;
+    }
+    *out = '\0';
 }
 
 const char *env_text(const char *name)

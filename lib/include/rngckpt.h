@@ -150,7 +150,8 @@ RNGCKPT_API int rngckpt_add_drand48(rngckpt_t *ctx, rngckpt_error_t *err);
 RNGCKPT_API int rngckpt_save(rngckpt_t *ctx, const char *checkpoint, int64_t step, rngckpt_error_t *err);
 
 /* Find the last save whose checkpoint was written and whose manifest verifies. `checkpoint` gets its path, or "" for
- * a save made with NULL; it and `step` may be NULL. Returns RNGCKPT_NONE on a first run. Collective. */
+ * a save made with NULL; it and `step` may be NULL. Returns RNGCKPT_NONE on a first run, and with a warning if
+ * all checkpoints were deleted. If one has lost its manifest and none is complete, RNGCKPT_ERR_DAMAGED. Collective. */
 RNGCKPT_API int rngckpt_latest(rngckpt_t *ctx, char *checkpoint, size_t size, int64_t *step, rngckpt_error_t *err);
 
 /* Set every registered generator to its state at `step` (or RNGCKPT_ANY_STEP) of `checkpoint` (NULL or "" for the

@@ -1,6 +1,7 @@
 #include "store/file.h"
 
 #include "base/limits.h"
+#include "store/temporary.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -118,32 +119,52 @@ static int sync_parent(const char *path, rngckpt_error_t *err)
     return code;
 }
 
-/* The temporary name is fixed, so that kills leave at most one behind. */
-int file_replace(const char *path, const char *keep, const rngckpt_buffer_t *pieces, size_t count, rngckpt_error_t *err)
+/* `*swept` tells that the failure came from another job's temporary_sweep. */
+static int replace_once(const char *path, const char *keep, const rngckpt_buffer_t *pieces, size_t count, bool *swept,
+                        rngckpt_error_t *err)
 {
-    const int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
     path_t temporary;
-    if (path_format(&temporary, err, "%s.tmp", path))
+    *swept = false;
+    if (temporary_name(&temporary, path, err))
         return err->code;
-    int fd = open(temporary.text, flags, 0666);
-    if (fd < 0 && errno == EEXIST && unlink(temporary.text) == 0)
-        fd = open(temporary.text, flags, 0666);
+    int fd = open(temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     int code = write_and_close(fd, path, pieces, count, err);
     if (!code && keep && rename(path, keep) != 0 && errno != ENOENT)
         code = error_errno(err, "cannot rename %s to %s", path, keep);
     if (!code && rename(temporary.text, path) != 0)
         code = error_errno(err, "cannot put %s in place", path);
-    if (!code)
-        return sync_parent(path, err);
-    unlink(temporary.text);
+    if (code && fd >= 0)
+        *swept = unlink(temporary.text) != 0 && (errno == ENOENT || errno == ESTALE);
     return code;
+}
+
+int file_replace(const char *path, const char *keep, const rngckpt_buffer_t *pieces, size_t count, rngckpt_error_t *err)
+{
+    const int most_tries = 10;
+    rngckpt_error_t cause;
+    bool swept = false;
+    for (int tries = 1; replace_once(path, keep, pieces, count, &swept, &cause); tries++)
+        if (!swept || tries == most_tries)
+            return (*err = cause).code;
+    return sync_parent(path, err);
+}
+
+static int write_unsynced(const char *path, int flags, const rngckpt_buffer_t *pieces, size_t count,
+                          rngckpt_error_t *err)
+{
+    int fd = open(path, O_WRONLY | O_CLOEXEC | O_NONBLOCK | flags);
+    bool written = fd >= 0 && write_pieces(fd, pieces, count);
+    return (fd >= 0 && close(fd) != 0) || !written ? error_errno(err, "cannot write %s", path) : 0;
 }
 
 int file_overwrite(const char *path, const rngckpt_buffer_t *pieces, size_t count, rngckpt_error_t *err)
 {
-    int fd = open(path, O_WRONLY | O_CLOEXEC | O_NONBLOCK);
-    bool written = fd >= 0 && write_pieces(fd, pieces, count);
-    return (fd >= 0 && close(fd) != 0) || !written ? error_errno(err, "cannot write %s", path) : 0;
+    return write_unsynced(path, 0, pieces, count, err);
+}
+
+int file_append_unsynced(const char *path, rngckpt_buffer_t data, rngckpt_error_t *err)
+{
+    return write_unsynced(path, O_APPEND, &data, 1, err);
 }
 
 int file_create(const char *path, rngckpt_error_t *err)

@@ -28,6 +28,7 @@ int file_replace(const char *path, const char *keep, const rngckpt_buffer_t *pie
 
 /* Add to an existing file, durably. */
 int file_append(const char *path, rngckpt_buffer_t data, rngckpt_error_t *err);
+int file_append_unsynced(const char *path, rngckpt_buffer_t data, rngckpt_error_t *err);
 
 /* Write over the start of an existing file, neither atomically nor durably. */
 int file_overwrite(const char *path, const rngckpt_buffer_t *pieces, size_t count, rngckpt_error_t *err);

@@ -1,7 +1,11 @@
 #include "store/mark_file.h"
 
+#include "base/text.h"
 #include "store/file.h"
+#include "store/temporary.h"
 
+#include <stdatomic.h>
+#include <string.h>
 #include <unistd.h>
 
 int mark_file_write(const char *path, int64_t step, uint32_t rank, uint32_t world_size, const states_t *states,
@@ -10,6 +14,9 @@ int mark_file_write(const char *path, int64_t step, uint32_t rank, uint32_t worl
     head_t head = {.save = {.id = "mark", .step = step, .world_size = world_size}, .exchange = "none"};
     char host[256] = "";
     bytes_t out = {0};
+    static atomic_flag swept = ATOMIC_FLAG_INIT; /* one listing of the folder serves all ranks and marks */
+    if (rank == 0 && !atomic_flag_test_and_set(&swept))
+        temporary_sweep(path);
     gethostname(host, sizeof host - 1);
     head_set_time(&head);
     head_write(&head, FORMAT_MARK, &out);
@@ -21,26 +28,54 @@ int mark_file_write(const char *path, int64_t step, uint32_t rank, uint32_t worl
     return code;
 }
 
-static int parse(bytes_t *text, uint32_t rank, save_t *save, entry_t *entry, rngckpt_error_t *err)
+/* With `any_rank`, `*rank` becomes the one that the file names. */
+static int parse(bytes_t *text, bool any_rank, uint32_t *rank, head_t *head, entry_t *entry, rngckpt_error_t *err)
 {
-    head_t head;
     json_t *root = jsonx_decode(text, err) ? NULL : jsonx_parse(text->data, text->size, NULL, err);
-    int code = root ? head_read(root, FORMAT_MARK, &head, err) : err->code;
+    int code = root ? head_read(root, FORMAT_MARK, head, err) : err->code;
     if (root && !code) {
-        *save = head.save;
-        code = entry_read_parsed(save, rank, json_array_get(json_object_get(root, "ranks"), 0), entry, err);
+        const json_t *only = json_array_get(json_object_get(root, "ranks"), 0);
+        int64_t named = 0;
+        if (any_rank && jsonx_whole(only, "rank", head->save.world_size - 1, &named))
+            *rank = (uint32_t)named;
+        code = entry_read_parsed(&head->save, *rank, only, entry, err);
     }
     json_decref(root);
     return code;
 }
 
-int mark_file_read(const char *path, uint32_t rank, save_t *save, entry_t *entry, rngckpt_error_t *err)
+static int load(const char *path, bool any_rank, uint32_t *rank, head_t *head, entry_t *entry, rngckpt_error_t *err)
 {
     bytes_t text = {0};
     int code = file_read(path, &text, err);
-    if (!code && parse(&text, rank, save, entry, err))
+    if (!code && parse(&text, any_rank, rank, head, entry, err))
         code = error_set(err, err->code, "cannot use the mark %s: %s; remove it to start this rank again", path,
                          err->text);
     bytes_free(&text);
     return code;
+}
+
+int mark_file_read(const char *path, uint32_t rank, save_t *save, entry_t *entry, rngckpt_error_t *err)
+{
+    head_t head = {0};
+    int code = load(path, false, &rank, &head, entry, err);
+    *save = head.save;
+    return code;
+}
+
+int mark_file_inspect(const char *path, uint32_t *rank, head_t *head, entry_t *entry, rngckpt_error_t *err)
+{
+    *rank = 0;
+    bool named = mark_file_rank(path_name(path), ".json", rank);
+    return load(path, !named, rank, head, entry, err);
+}
+
+bool mark_file_rank(const char *name, const char *suffix, uint32_t *rank)
+{
+    static const char prefix[] = "rank-";
+    char digits[16];
+    return text_starts_with(name, prefix) && text_ends_with(name + strlen(prefix), suffix) &&
+           text_format(digits, sizeof digits, "%.*s", (int)(strlen(name) - strlen(prefix) - strlen(suffix)),
+                       name + strlen(prefix)) &&
+           text_to_u32(digits, rank);
 }

@@ -4,17 +4,27 @@
 #include "base/text.h"
 #include "store/torch_file.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 
+enum {
+    MOST_LINKS = 40
+};
+
+/* A manifest that is a link is written through, and the previous one is kept beside the link's target. */
 static int name_files(sidecar_t *sidecar, const char *start, const char *joint, rngckpt_error_t *err)
 {
-    if (path_format(&sidecar->current, err, "%s%srng.json", start, joint) ||
-        path_format(&sidecar->previous, err, "%s%srng.prev.json", start, joint))
+    static const char ending[] = ".json";
+    if (path_format(&sidecar->current, err, "%s%srng.json", start, joint))
         return err->code;
-    return 0;
+    for (int links = 0; links < MOST_LINKS && path_follow_link(&sidecar->current);)
+        links++;
+    const char *current = sidecar->current.text;
+    size_t stem = strlen(current) - (text_ends_with(current, ending) ? strlen(ending) : 0);
+    return path_format(&sidecar->previous, err, "%.*s.prev%s", (int)stem, current, ending);
 }
 
 bool sidecar_exists(const sidecar_t *sidecar)
@@ -52,6 +62,27 @@ stamp_t sidecar_stamp(const sidecar_t *sidecar)
 static bool same_file(const stamp_t *one, const stamp_t *other)
 {
     return one->text[0] && strcmp(one->text, other->text) == 0;
+}
+
+static bool is_later(struct timespec one, struct timespec other)
+{
+    return one.tv_sec != other.tv_sec ? one.tv_sec > other.tv_sec : one.tv_nsec > other.tv_nsec;
+}
+
+/* Whether the checkpoint is still the file that `head` was about to replace. A copy that keeps times, such as that of
+ * cp -a or rsync -a, has another inode, and was born after it was last written. */
+static bool is_unreplaced(const sidecar_t *sidecar, const stamp_t *stamp, const head_t *head)
+{
+    struct statx status;
+    const char *now = strchr(stamp->text, ':');
+    const char *then = strchr(head->replaces.text, ':');
+    if (same_file(stamp, &head->replaces))
+        return true;
+    return now && then && strcmp(now, then) == 0 &&
+           statx(AT_FDCWD, sidecar->checkpoint.text, 0, STATX_BTIME | STATX_MTIME, &status) == 0 &&
+           (status.stx_mask & STATX_BTIME) && status.stx_mtime.tv_nsec != 0 /* whole seconds prove too little */ &&
+           is_later((struct timespec){status.stx_btime.tv_sec, status.stx_btime.tv_nsec},
+                    (struct timespec){status.stx_mtime.tv_sec, status.stx_mtime.tv_nsec});
 }
 
 /* Looks at the start first, so that a large file of another kind is refused without being read. */
@@ -107,6 +138,36 @@ static int read_head(const char *path, head_t *head, rngckpt_error_t *err)
     return code;
 }
 
+/* Whether the last save under a link's own name describes the file that the link now leads to. */
+static bool was_saved_through(const sidecar_t *link)
+{
+    struct stat made;
+    struct stat saved;
+    head_t head;
+    rngckpt_error_t ignored;
+    stamp_t stamp = sidecar_stamp(link);
+    if (lstat(link->checkpoint.text, &made) != 0 || stat(link->current.text, &saved) != 0 ||
+        is_later(made.st_mtim, saved.st_mtim))
+        return false;
+    return read_head(link->current.text, &head, &ignored) || !is_unreplaced(link, &stamp, &head) ||
+           path_exists(link->previous.text);
+}
+
+int sidecar_find(sidecar_t *sidecar, const char *checkpoint, rngckpt_error_t *err)
+{
+    sidecar_t target;
+    if (sidecar_of_checkpoint(sidecar, checkpoint, err))
+        return err->code;
+    path_t next = sidecar->checkpoint;
+    for (int links = 0; links < MOST_LINKS && path_follow_link(&next); links++) {
+        if (sidecar_of_checkpoint(&target, next.text, err))
+            return err->code;
+        if (sidecar_exists(&target) && (sidecar->inside || !was_saved_through(sidecar)))
+            *sidecar = target;
+    }
+    return 0;
+}
+
 /* The margin allows for a file server whose clock is behind. */
 static bool predates_process(const char *path)
 {
@@ -126,7 +187,7 @@ static int relate(const sidecar_t *sidecar, head_t *head, const stamp_t *foreign
         return 0;
     int code = read_head(sidecar->current.text, &earlier, &cause);
     if (code == 0)
-        *keep = !same_file(&stamp, &earlier.replaces);
+        *keep = !is_unreplaced(sidecar, &stamp, &earlier);
     else if (code != RNGCKPT_ERR_MEMORY)
         code = read_head(sidecar->previous.text, &earlier, &cause);
     if (code == RNGCKPT_ERR_MEMORY)
@@ -142,7 +203,7 @@ int sidecar_write(const sidecar_t *sidecar, head_t *head, const stamp_t *foreign
                   rngckpt_error_t *err)
 {
     bool keep = true;
-    if (file_make_parent(sidecar->current.text, err) || relate(sidecar, head, foreign, &keep, err))
+    if (relate(sidecar, head, foreign, &keep, err))
         return err->code;
     bytes_t first_line = {0};
     size_t count = 0;
@@ -190,7 +251,7 @@ int sidecar_load(const sidecar_t *sidecar, int64_t step, manifest_t *manifest, r
     int code = read_head(sidecar->current.text, &head, &cause);
     if (code == RNGCKPT_ERR_MEMORY)
         return error_memory(err);
-    bool ahead = code == 0 && same_file(&stamp, &head.replaces);
+    bool ahead = code == 0 && is_unreplaced(sidecar, &stamp, &head);
     bool use_previous = ahead || (code == RNGCKPT_NONE && path_exists(sidecar->previous.text));
     const char *first = use_previous ? sidecar->previous.text : sidecar->current.text;
     const char *second = use_previous ? sidecar->current.text : sidecar->previous.text;

@@ -15,12 +15,17 @@ typedef struct {
 } sidecar_t;
 
 int sidecar_of_checkpoint(sidecar_t *sidecar, const char *checkpoint, rngckpt_error_t *err);
+
+/* The same for a reader. A checkpoint that is a link has its target's manifest, unless it was saved under its own name
+ * since the link was made. */
+int sidecar_find(sidecar_t *sidecar, const char *checkpoint, rngckpt_error_t *err);
 int sidecar_in_dir(sidecar_t *sidecar, const char *dir, const char *name, rngckpt_error_t *err);
 
 bool sidecar_exists(const sidecar_t *sidecar);
 stamp_t sidecar_stamp(const sidecar_t *sidecar);
 
-/* Complete `head` and store the manifest. `foreign` is the stamp of a checkpoint known to come from an earlier run. */
+/* Complete `head` and store the manifest, whose folder exists. `foreign` is the stamp of a checkpoint known to come
+ * from an earlier run. */
 int sidecar_write(const sidecar_t *sidecar, head_t *head, const stamp_t *foreign, const rngckpt_buffer_t *entries,
                   rngckpt_error_t *err);
 

@@ -69,6 +69,10 @@ END
         # shellcheck disable=SC2086
         run -2 env -u RNGCKPT_DIR rng-ckpt $arguments
     done
+    run -2 rng-ckpt --json -xy show three
+    says "there is no option -x;"
+    run -2 rng-ckpt show --json=1 three
+    says "there is no option --json=1;"
     run -0 rng-ckpt --help
     run -1 sh -c 'rng-ckpt export three >/dev/full'
 }
@@ -77,4 +81,24 @@ END
     sed -i 's/"host":"n2"/"host":"\\u001b[2J%n"/' three.rng.json
     run -0 rng-ckpt show three
     says "?[2J%n"
+    run -1 rng-ckpt verify $'a\xc2\x9b1\x9b2\xe2\x80\xae3\xe2\x81\xa6 \xc3\x9f\xe2\x80\x9c'
+    says $'a?1?2?3? \xc3\x9f\xe2\x80\x9c does not exist'
+}
+
+@test "show and verify read marks" {
+    mark=state/default.marks/rank-0.json
+    expect "$(rng-ckpt verify $mark)" "$mark: ok (step 6, 1 rank, 1 mark)"
+    expect "$(rng-ckpt show --json state | jq -c '[.step, .marks[0].step, .marks[0].states.stream.bytes]')" "[6,6,8]"
+    mkdir 'only [marks]' && cp -r state/default.marks 'only [marks]' && cp $mark renamed
+    for path in 'only [marks]' state/default.marks renamed; do
+        run -0 rng-ckpt verify "$path"
+        run -0 rng-ckpt show "$path"
+        expect "$(count "^mark ") $(count " libc.random ")" "1 1"
+    done
+    sed -i 's/"step":6/"step":7/' $mark
+    for arguments in "verify $mark" "verify state" "show state"; do
+        # shellcheck disable=SC2086
+        run -1 rng-ckpt $arguments
+        says "its checksum differs"
+    done
 }

@@ -55,6 +55,7 @@ at_each_call() {
             [[ $status == 0 || $1 == signal* || $output == *@(No space left|error while loading)* ]] || says "No space"
             run -0 driver "loop,$3,3,1,0" print
             expect "${lines[-1]}" "$expected"
+            expect "$(count warning) $(find . -name '*.tmp')" "0 "
             outcomes+="${lines[0]}"$'\n'
             cd ..
             grep -q 'INJECTED\|killed by' run/trace || break
@@ -63,6 +64,11 @@ at_each_call() {
     expect "$(sort -u <<<"${outcomes%?}")" $'resumed at 1\nresumed at 2'
 }
 
+@test "a kill at every write, sync or rename of a save loses nothing, and leaves no temporary file for good" {
+    at_each_call signal=KILL "writev fsync ?rename ?renameat ?renameat2" ck
+}
+
+# bats test_tags=full
 @test "a kill at every system call of a save loses nothing, whatever the checkpoint's name" {
     need_driver
     driver checkpoint,ck
@@ -79,11 +85,18 @@ at_each_call() {
 @test "a manifest is synced before its rename, and the directory after" {
     need_driver
     RNGCKPT_DIR="" strace -qq -y -o trace -e 'trace=fsync,/rename' driver save,ck
-    expect "$(sed -E "s|$PWD||g; s/[0-9]*<|AT_FDCWD[^,]*, //g; s/^renameat2?/rename/; s/ *=.*//" trace)" \
-        'fsync(/ck.rng.json.tmp>)
+    expect "$(sed -E "s|$PWD||g; s/[0-9]*<|AT_FDCWD[^,]*, //g; s/^renameat2?/rename/; s/\.rng-ckpt\.[0-9a-f.]*tmp/TEMPORARY/; s/ *=.*//" trace)" \
+        'fsync(/TEMPORARY>)
 rename("/ck.rng.json", "/ck.rng.prev.json")
-rename("/ck.rng.json.tmp", "/ck.rng.json")
+rename("/TEMPORARY", "/ck.rng.json")
 fsync(>)'
+}
+
+@test "a save makes two syncs, or three under a new name, and lists no directory" {
+    need_driver
+    strace -qq -o trace -e trace=fsync,fdatasync,getdents64,write driver checkpoint,ck say,now checkpoint,ck draw,1 \
+        checkpoint,ck draw,1 checkpoint,ck@
+    expect "$(sed -n '/0 now/,$ s/(.*//p' trace | grep -v write | uniq -c | xargs)" "7 fsync"
 }
 
 @test "on a disk that is full or read-only a save fails with the cause, and the last one restores" {
@@ -94,7 +107,7 @@ fsync(>)'
         driver draw,2 checkpoint,ck || true
         mount -o remount,ro .
         driver draw,2 checkpoint,ck || true
-        driver resume print; ls'
+        driver resume print; ls -A'
     says "ck.rng.json: No space left on device"
     says "default.lock: Read-only file system"
     says "$(driver draw,1 print)"

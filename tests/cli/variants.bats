@@ -80,6 +80,6 @@ END
         expect "$(rng-ckpt latest state)" "$PWD/one"
     done
     sed 's/"version":1/"version":2/' original >state/default.saves
-    run -1 rng-ckpt latest state
+    run -3 rng-ckpt latest state
     says "use a newer rng-ckpt"
 }

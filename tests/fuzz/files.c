@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "manifest/pickle.h"
 #include "store/mark_file.h"
-#include "store/record.h"
+#include "store/relocation.h"
 #include "store/sidecar.h"
 
 #include <stdlib.h>
@@ -51,10 +51,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     pickle_find_manifest((rngckpt_buffer_t){data, size}, &found, &err);
     if (mark_file_read(path.text, 0, &save, &entry, &err) == 0)
         states_free(&entry.states);
-    json_t *items = record_read(dir, "input", &err);
+    json_t *items = record_read(path.text, &err);
     for (size_t i = 0; i < json_array_size(items); i++)
-        if (record_item(items, i, dir, &item, &err) == 0)
-            record_item_covers(&item, "run-1");
+        if (record_item(items, i, &item, &err) == 0 && record_item_covers(&item, item.save_id))
+            relocate(&item, dir, "input");
+    record_knows_run(items, "run-1");
     json_decref(items);
     return 0;
 }

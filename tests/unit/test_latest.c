@@ -4,10 +4,12 @@
 #include "base/path.h"
 #include "base/text.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 #include <utime.h>
 
@@ -18,7 +20,9 @@
  *   r    it tries to restore "a"
  *   xa   the manifest of "a" is damaged
  *   oa   the checkpoint "a" is made years old
- *   da   the checkpoint "a" is deleted */
+ *   da   the checkpoint "a" is deleted
+ *   ma   its manifests are
+ *   ea   it is recorded, and is to hold its own manifest */
 static const struct {
     const char *behaviour;
     const char *history;
@@ -40,6 +44,15 @@ static const struct {
     {"an old checkpoint is not taken for the new save's", "A ! r a1", "", -RNGCKPT_NONE, 0},
     {"a damaged one is passed over aloud", "a1 A b2 B xb", "a", 1, 1},
     {"a deleted one is passed over", "a1 A b2 B db", "a", 1, 0},
+    {"rotation is quiet", "a1 A b2 B da ma c3 C db mb a4", "c", 3, 0},
+    {"a save whose checkpoint never came, again and again", "a1 ! b1 ! a1 ! eb", "", -RNGCKPT_NONE, 0},
+    {"if all were deleted it is no first run", "a1 A b2 B da ma db mb", "", -RNGCKPT_NONE, 1},
+    {"nor if one that held its manifest was", "ea A eb da", "", -RNGCKPT_NONE, 1},
+    {"nor if the manifests without a checkpoint were", "-1 m-", "", -RNGCKPT_NONE, 1},
+    {"one that lost its manifest is passed over aloud", "a1 A b2 B mb", "a", 1, 1},
+    {"and is an error if it is the only one", "a1 A ma", "", -RNGCKPT_ERR_DAMAGED, 0},
+    {"also under a name that was there before", "A oa a1 A a2 A ma", "", -RNGCKPT_ERR_DAMAGED, 0},
+    {"one that should hold its manifest, and never did, is a warning", "ea A", "", -RNGCKPT_NONE, 1},
     {"if all are damaged it is no first run", "a1 A a2 A xa", "", -RNGCKPT_ERR_DAMAGED, 0},
     {"no checkpoint of its own", "-1 -2", "", 2, 0},
     {"no checkpoint of its own, and damaged", "-1 -2 x-", "", 1, 1},
@@ -48,7 +61,7 @@ static const struct {
 
 static void happen(rank_t *rank, const char *word)
 {
-    char name[64] = {word[strchr("xod", word[0]) != NULL]};
+    char name[64] = {word[strchr("xodme", word[0]) != NULL]};
     if (word[0] == '!') {
         rngckpt_close(rank->ctx);
         rank_open(rank);
@@ -61,6 +74,14 @@ static void happen(rank_t *rank, const char *word)
         assert_int_equal(utime(name, &(struct utimbuf){1000000000, 1000000000}), 0);
     } else if (word[0] == 'd') {
         assert_int_equal(unlink(name), 0);
+    } else if (word[0] == 'm') {
+        for (int previous = 0; previous < 2; previous++) {
+            text_format(name, sizeof name, "%s.rng%s.json", word[1] == '-' ? "state/default" : word + 1,
+                        previous ? ".prev" : "");
+            assert_true(unlink(name) == 0 || previous);
+        }
+    } else if (word[0] == 'e') {
+        assert_true(rngckpt_save_memory(rank->ctx, 1, NULL, NULL) == 0 && rngckpt_record(rank->ctx, name, NULL) == 0);
     } else if (word[1]) {
         rank->value = (uint64_t)(word[1] - '0');
         assert_int_equal(rngckpt_save(rank->ctx, word[0] == '-' ? NULL : name, word[1] - '0', NULL), 0);
@@ -187,6 +208,73 @@ static void without_a_directory_there_is_none_and_a_warning(void **state)
     rngckpt_close(ctx);
 }
 
+static void *save_under_the_usual_name(void *arg)
+{
+    rank_t *rank = arg;
+    rngckpt_save(rank->ctx, NULL, 1, &rank->err);
+    return NULL;
+}
+
+static void one_context_of_a_process_holds_a_name(void **state)
+{
+    (void)state;
+    rank_t users[4];
+    pthread_t threads[COUNT(users)];
+    size_t busy = 0;
+    for (size_t i = 0; i < COUNT(users); i++)
+        rank_open(&users[i]);
+    for (size_t i = 0; i < COUNT(users); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, save_under_the_usual_name, &users[i]), 0);
+    for (size_t i = 0; i < COUNT(users); i++) {
+        pthread_join(threads[i], NULL);
+        busy += users[i].err.code == RNGCKPT_ERR_BUSY;
+    }
+    assert_int_equal(busy, COUNT(users) - 1);
+
+    int status = 0;
+    pid_t child = fork();
+    if (child == 0) /* the refusals have not released the lock */
+        _exit(rngckpt_save(rngckpt_open(&(rngckpt_options_t){sizeof(rngckpt_options_t), .dir = "state"}, NULL), NULL, 2,
+                           NULL));
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(WEXITSTATUS(status), RNGCKPT_ERR_BUSY);
+
+    for (size_t i = 0; i < COUNT(users); i++)
+        rngckpt_close(users[i].ctx);
+    live(&users[0], "-3");
+    expect_latest(&users[0], "", 3);
+}
+
+/* With no directory there is no lock, as on a file system whose locks are local to a node. */
+static void *save_again_and_again(void *arg)
+{
+    rank_t *rank = arg;
+    for (int64_t step = 0; step < 20 && !rank->err.code; step++) {
+        rngckpt_t *ctx = rngckpt_open(NULL, &rank->err);
+        if (!rngckpt_add_bytes(ctx, "ballast", rank->warning, rank->value, &rank->err) &&
+            !rngckpt_save(ctx, rank->rank ? "other" : "shared", step, &rank->err))
+            rngckpt_restore(ctx, rank->rank ? "other" : "shared", RNGCKPT_ANY_STEP, &rank->err);
+        if (!rank->rank && (rank->err.code == RNGCKPT_NONE || rank->err.code == RNGCKPT_ERR_GENERATOR))
+            rank->err.code = 0; /* the other writer was between its renames, or came after */
+        rngckpt_close(ctx);
+    }
+    return NULL;
+}
+
+static void writers_of_one_path_never_mix_their_bytes(void **state)
+{
+    (void)state;
+    static rank_t writers[] = {{.value = 10}, {.value = 1000}, {.value = 500, .rank = 1}};
+    pthread_t threads[COUNT(writers)];
+    for (size_t i = 0; i < COUNT(writers); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, save_again_and_again, &writers[i]), 0);
+    for (size_t i = 0; i < COUNT(writers); i++)
+        pthread_join(threads[i], NULL);
+    for (size_t i = 0; i < COUNT(writers); i++)
+        if (writers[i].err.code)
+            fail_msg("%s", writers[i].err.text);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -195,6 +283,8 @@ int main(void)
         TEST(a_moved_or_copied_tree_is_followed),
         TEST(a_directory_holds_its_manifest_unless_it_came_by_a_rename),
         TEST(the_record_stays_small_and_survives_a_cut_line),
+        TEST(one_context_of_a_process_holds_a_name),
+        TEST(writers_of_one_path_never_mix_their_bytes),
         TEST(without_a_directory_there_is_none_and_a_warning),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
