@@ -27,6 +27,7 @@ PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes],
     [have_cmocka=no; AC_MSG_WARN([cmocka is missing (Debian: libcmocka-dev); make check will fail without it])])
 AC_SEARCH_LIBS([dlopen], [dl])
 AC_SEARCH_LIBS([sem_timedwait], [pthread])
+AC_SEARCH_LIBS([pthread_create], [pthread])
 
 # RNGCKPT_HEADER(header, cppflags, text if it is missing)
 AC_DEFUN([RNGCKPT_HEADER], [

@@ -97,6 +97,7 @@ void mark_finish(rngckpt_t *ctx)
         bool stored = owner && rngckpt_store_mark(ctx, &err) == 0;
         if (owner && !stored)
             warner_say(&ctx->settings.warner, "rank %u could not store its last mark: %s", ctx->info.rank, err.text);
+        ctx->stop.marked = stored;
         mark_slots_detach(&ctx->slots, stored);
     }
     if (ctx->mark_lock >= 0)

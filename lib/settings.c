@@ -1,8 +1,9 @@
 #include "settings.h"
 
+#include "base/plugin_variables.h"
+#include "base/stop_signals.h"
 #include "base/text.h"
 
-#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -48,35 +49,12 @@ static int read_seconds(const char *variable, const char *fallback, double *seco
     return 0;
 }
 
-static int read_signals(uint64_t *signals, rngckpt_error_t *err)
-{
-    static const struct {
-        const char *name;
-        int number;
-    } known[] = {{"USR1", SIGUSR1}, {"USR2", SIGUSR2}, {"TERM", SIGTERM}, {"INT", SIGINT},
-                 {"HUP", SIGHUP},   {"URG", SIGURG},   {"XCPU", SIGXCPU}};
-    const char *list = env_text("RNGCKPT_SIGNAL");
-    for (const char *at = list ? list : "USR1"; *at; at += *at == ',') {
-        at += text_starts_with(at, "SIG") ? 3 : 0;
-        size_t size = strcspn(at, ",");
-        size_t i = 0;
-        while (strlen(known[i].name) != size || !text_starts_with(at, known[i].name))
-            if (++i == sizeof known / sizeof *known)
-                return error_set(err, RNGCKPT_ERR_USAGE,
-                                 "RNGCKPT_SIGNAL is \"%s\"; list some of USR1, USR2, TERM, INT, HUP, URG and XCPU",
-                                 list);
-        *signals |= UINT64_C(1) << (known[i].number - 1);
-        at += size;
-    }
-    return 0;
-}
-
 int rngckpt_stop_signals(uint64_t *signals, rngckpt_error_t *out)
 {
     rngckpt_error_t err;
     uint64_t found = 0;
     error_clear(&err);
-    if (!read_signals(&found, &err) && signals)
+    if (!stop_signals_parse(env_text("RNGCKPT_SIGNAL"), &found, &err) && signals)
         *signals = found;
     return error_deliver(&err, out);
 }
@@ -90,11 +68,29 @@ static void read_host(settings_t *settings)
         gethostname(settings->host, sizeof settings->host - 1);
 }
 
+static bool is_from_plugin(const char *value, const char *given)
+{
+    return value && given && strcmp(value, given) == 0;
+}
+
+/* A batch script can set its own RNGCKPT_DIR after the plugin has applied the site's default. */
+static void read_site_default(settings_t *settings)
+{
+    if (!env_text(VARIABLE_SITE_DEFAULT))
+        return;
+    const char *dir = env_text("RNGCKPT_DIR");
+    const char *given = env_text(VARIABLE_GIVEN "RNGCKPT_DIR");
+    settings->site_default = !dir || !given || is_from_plugin(dir, given);
+    if (!settings->site_default &&
+        is_from_plugin(env_text("RNGCKPT_ON_MISMATCH"), env_text(VARIABLE_GIVEN "RNGCKPT_ON_MISMATCH")))
+        settings->lenient = false;
+}
+
 int settings_read(settings_t *settings, const rngckpt_options_t *opts, rngckpt_error_t *err)
 {
     rngckpt_options_t *options = &settings->options;
     bool resize = false;
-    if (copy_options(options, opts, err) || read_signals(&settings->signals, err) ||
+    if (copy_options(options, opts, err) || stop_signals_parse(env_text("RNGCKPT_SIGNAL"), &settings->signals, err) ||
         read_switch("RNGCKPT_ON_MISMATCH", "error", "warn", &settings->lenient, err) ||
         read_switch("RNGCKPT_RESIZE", "0", "1", &resize, err) ||
         read_seconds("RNGCKPT_STOP_INTERVAL", "0.5", &settings->stop_interval, err) ||
@@ -104,6 +100,7 @@ int settings_read(settings_t *settings, const rngckpt_options_t *opts, rngckpt_e
     settings->warner = (warner_t){options->warn, options->warn_arg};
     settings->job = job_read();
     read_host(settings);
+    read_site_default(settings);
 
     const char *job_dir = env_text("RNGCKPT_DIR");
     const char *dir = options->dir && *options->dir ? options->dir : job_dir;

@@ -6,15 +6,16 @@
 #include "base/path.h"
 
 typedef struct {
-    rngckpt_options_t options; /* whole, with the timeout and flags settled */
+    rngckpt_options_t options; /* complete, with the timeout and flags settled */
     warner_t warner;
     path_t dir;     /* "" if there is none */
-    path_t job_dir; /* RNGCKPT_DIR, where the plugin looks for notes */
+    path_t job_dir; /* RNGCKPT_DIR, where the plugin looks for flag files */
     char name[101]; /* "" if none was chosen */
     char host[256];
     job_t job;
     bool lenient;
-    uint64_t signals; /* bit N - 1 for signal N */
+    bool site_default; /* neither the flag nor the user's own RNGCKPT_DIR has turned rng-ckpt on */
+    uint64_t signals;  /* bit N - 1 for signal N */
     double stop_interval;
 } settings_t;
 

@@ -1,18 +1,28 @@
-/* Stopping on notice. The handler only sets a flag. Every so many queries the ranks compare flags, and rank 0 names
- * the number of queries until the next time, so that all count alike and stop in the same turn. */
+/* Stopping on the stop signal. A rank learns of it from its handler, from rngckpt_request_stop, or from the plugin's
+ * relay. Every so many queries the ranks compare what they know, and rank 0 names the number of queries until the next
+ * time, so that all count alike and stop in the same turn. */
 #include "context.h"
 
 #include "base/deadline.h"
 #include "base/mark_memory.h"
-#include "base/requeue.h"
+#include "base/plugin_variables.h"
 #include "base/text.h"
+#include "stop/handler.h"
+#include "stop/handover.h"
 #include "store/flag_files.h"
 
+#include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 
-/* A signal handler has no argument to reach a context by. */
-static volatile sig_atomic_t signalled;
-static struct sigaction earlier[32];
+#define SECONDS_BETWEEN_LOOKS 0.001 /* a single rank may ask far more often than a system call can be afforded */
+
+enum {
+    SECONDS_FOR_SIGTERM = 3
+};
+
+/* A binding may close its context, and open another for the save. */
+static atomic_bool process_is_stopping;
 
 typedef struct {
     uint32_t stop;
@@ -24,29 +34,32 @@ typedef struct {
     ruling_t ruling;
 } poll_t;
 
-static void on_signal(int number, siginfo_t *info, void *context)
+static bool has_handler(const rngckpt_t *ctx)
 {
-    const struct sigaction *next = &earlier[number];
-    signalled = 1;
-    if (next->sa_handler == SIG_DFL || next->sa_handler == SIG_IGN)
-        return;
-    if (next->sa_flags & SA_SIGINFO)
-        next->sa_sigaction(number, info, context);
-    else
-        next->sa_handler(number);
+    return !(ctx->settings.options.flags & RNGCKPT_NO_SIGNALS);
 }
 
-/* The handler stays after rngckpt_close, so that a late second signal does not kill the program. */
-static void listen_for(uint64_t signals)
+/* Where this rank writes flag files: NULL except on rank 0 of a job that has a directory. */
+static const char *flag_dir(const rngckpt_t *ctx)
 {
-    struct sigaction ours = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
-    for (int number = 1; number < (int)(sizeof earlier / sizeof *earlier); number++) {
-        struct sigaction present;
-        if (!(signals >> (number - 1) & 1) || sigaction(number, NULL, &present) || present.sa_sigaction == on_signal)
-            continue;
-        earlier[number] = present;
-        sigaction(number, &ours, NULL);
-    }
+    const settings_t *settings = &ctx->settings;
+    return ctx->info.rank == 0 && settings->job_dir.text[0] && settings->job.id[0] ? settings->job_dir.text : NULL;
+}
+
+/* The relay does this for a context that has one. */
+static void flag_saving(const rngckpt_t *ctx, bool saving)
+{
+    char what[160];
+    const char *step = env_text("SLURM_STEP_ID");
+    uint32_t number = UINT32_MAX;
+    if (!flag_dir(ctx) || ctx->stop.relay.connected)
+        return;
+    text_to_u32(step, &number);
+    text_format(what, sizeof what, FLAG_SAVING "%u.%s", number, ctx->settings.name);
+    if (saving)
+        flag_create(flag_dir(ctx), &ctx->settings.job, what, &(rngckpt_error_t){0});
+    else
+        flag_take(flag_dir(ctx), &ctx->settings.job, what);
 }
 
 void rngckpt_request_stop(rngckpt_t *ctx)
@@ -74,18 +87,19 @@ static int rule(void *arg, const rngckpt_buffer_t *flags, rngckpt_buffer_t *repl
     return 0;
 }
 
-static int query(rngckpt_t *ctx, rngckpt_error_t *err)
+static bool wants_to_stop(rngckpt_t *ctx)
 {
     stop_t *stop = &ctx->stop;
-    bool own_handler = !(ctx->settings.options.flags & RNGCKPT_NO_SIGNALS);
-    if (!stop->listening && own_handler)
-        listen_for(ctx->settings.signals);
-    stop->listening = true;
-    bool wanted = stop->requested || (own_handler && signalled);
-    if (ctx->info.world_size == 1) {
-        stop->agreed = wanted;
-        return 0;
+    if (stop->relay.connected && clock_seconds() - stop->last_look >= SECONDS_BETWEEN_LOOKS) {
+        stop->last_look = clock_seconds();
+        relay_link_has_stop(&stop->relay);
     }
+    return stop->requested || stop->relay.stop || (has_handler(ctx) && stop_handler_has_run());
+}
+
+static int ask_ranks(rngckpt_t *ctx, bool wanted, rngckpt_error_t *err)
+{
+    stop_t *stop = &ctx->stop;
     if (context_enter(ctx, err))
         return err->code;
     poll_t poll = {.ctx = ctx};
@@ -103,6 +117,29 @@ static int query(rngckpt_t *ctx, rngckpt_error_t *err)
     return 0;
 }
 
+static void query(rngckpt_t *ctx, rngckpt_error_t *err)
+{
+    stop_t *stop = &ctx->stop;
+    if (!stop->listening) {
+        if (has_handler(ctx))
+            stop_handler_install(ctx->settings.signals, false);
+        relay_link_tell(&stop->relay, RELAY_ASKING, ctx->info.rank);
+        stop->listening = true;
+    }
+    if (ctx->info.world_size == 1)
+        stop->agreed = wants_to_stop(ctx);
+    else if (ask_ranks(ctx, wants_to_stop(ctx), err))
+        return;
+    if (stop->agreed) {
+        process_is_stopping = true;
+        relay_link_tell(&stop->relay, RELAY_AGREED, 0);
+        flag_saving(ctx, true);
+    } else if (!stop->worked) {
+        stop->worked = true;
+        relay_link_tell(&stop->relay, RELAY_WORKING, 0);
+    }
+}
+
 int rngckpt_should_stop(rngckpt_t *ctx, int *stop, rngckpt_error_t *out)
 {
     rngckpt_error_t err;
@@ -111,44 +148,99 @@ int rngckpt_should_stop(rngckpt_t *ctx, int *stop, rngckpt_error_t *out)
         error_format(&err, RNGCKPT_ERR_USAGE, "the context or the place for the answer is NULL");
         return error_deliver(&err, out);
     }
-    if (ctx->stop.left)
+    if (ctx->stop.agreed && !ctx->stop.went_on) {
+        ctx->stop.went_on = true;
+        process_is_stopping = false;
+        relay_link_tell(&ctx->stop.relay, RELAY_WORKING, 0);
+    } else if (ctx->stop.left) {
         ctx->stop.left--;
-    else if (!ctx->stop.agreed)
+    } else if (!ctx->stop.agreed) {
         query(ctx, &err);
+    }
     *stop = ctx->stop.agreed;
     return error_deliver(&err, out);
 }
 
+/* In a job, a signal that comes before the first query must not kill the program. */
 void stop_open(rngckpt_t *ctx)
 {
     const settings_t *settings = &ctx->settings;
-    if (ctx->info.rank == 0 && settings->job_dir.text[0] && settings->job.id[0])
-        flag_create(settings->job_dir.text, &settings->job, FLAG_USED, &(rngckpt_error_t){0});
+    relay_link_open(&ctx->stop.relay);
+    if (has_handler(ctx) && settings->job.id[0] && !settings->site_default)
+        stop_handler_install(settings->signals, true);
+    if (flag_dir(ctx))
+        flag_create(flag_dir(ctx), &settings->job, FLAG_USED, &(rngckpt_error_t){0});
 }
 
-/* The plugin requeues a job that has stopped only if this flag file says that it saved. */
+/* Whether the plugin's helper will see this context's flag files before the job's script can go on. */
+static bool helper_follows(const rngckpt_t *ctx)
+{
+    const char *dir = env_text(VARIABLE_HELPER_DIR);
+    return env_text(MARK_VARIABLE) && (!dir || (strcmp(dir, flag_dir(ctx)) == 0 && env_text("SLURM_STEP_ID")));
+}
+
+/* Said at once, so that a program that never closes its context is requeued too. */
+static void announce_save(rngckpt_t *ctx, int64_t step)
+{
+    rngckpt_error_t err;
+    if (relay_link_tell(&ctx->stop.relay, RELAY_SAVED, step) || !flag_dir(ctx) || !helper_follows(ctx))
+        return;
+    ctx->stop.flagged =
+        !flag_create(flag_dir(ctx), &ctx->settings.job, FLAG_REQUEUE, &err) || err.code == RNGCKPT_ERR_BUSY;
+}
+
 void stop_saved(rngckpt_t *ctx)
 {
-    const settings_t *settings = &ctx->settings;
-    rngckpt_error_t err;
     ctx->stop.saved = ctx->stop.agreed;
-    if (!ctx->stop.saved || ctx->info.rank || !settings->job_dir.text[0] || !settings->job.id[0])
-        return;
-    if (flag_create(settings->job_dir.text, &settings->job, FLAG_REQUEUE, &err) && err.code != RNGCKPT_ERR_BUSY)
-        warner_say(&settings->warner, "the job may not be requeued: %s", err.text);
+    ctx->stop.saved_late = !ctx->stop.agreed && process_is_stopping && !ctx->stop.listening;
+    if (ctx->stop.saved_late)
+        relay_link_tell(&ctx->stop.relay, RELAY_ASKING, ctx->info.rank);
+    if (ctx->stop.saved || ctx->stop.saved_late)
+        announce_save(ctx, ctx->last_save.step);
+}
+
+/* SIGTERM is held off until the user has been told, and then awaited, so that the script does not go on. */
+static void requeue_without_plugin(const rngckpt_t *ctx)
+{
+    const settings_t *settings = &ctx->settings;
+    handover_t handover = {flag_dir(ctx),       "RNGCKPT_DIR",    settings->job, settings->options.timeout,
+                           HANDOVER_IDLE_LIMIT, &settings->warner};
+    sigset_t term;
+    sigset_t before;
+    sigset_t pending;
+    sigemptyset(&term);
+    sigaddset(&term, SIGTERM);
+    (void)fflush(NULL);
+    pthread_sigmask(SIG_BLOCK, &term, &before);
+    handover_record(&handover, true, ctx->stop.worked, ctx->stop.saved ? ctx->last_save.step : -1);
+    run_state_t state = handover_requeue(&handover);
+    handover_report(&handover, state, true);
+    deadline_t deadline = deadline_in(state == RUN_GOING ? 0 : SECONDS_FOR_SIGTERM);
+    while (deadline_slice(&deadline) && !sigpending(&pending) && !sigismember(&pending, SIGTERM))
+        poll(NULL, 0, 20);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 /* Waits for all ranks, which may still be writing their parts of the checkpoint. Under the plugin the requeue is left
- * to task_exit, which has scontrol even when the task does not. */
+ * to its helper, which has scontrol even when the task does not. */
 void stop_finish(rngckpt_t *ctx)
 {
+    stop_t *stop = &ctx->stop;
     rngckpt_error_t err;
-    if (!ctx->stop.saved)
-        return;
     error_clear(&err);
-    context_round(ctx, &(round_t){.purpose = PURPOSE_CLOSE}, &err);
-    if (ctx->info.rank || !ctx->settings.job.id[0] || env_text(MARK_VARIABLE))
-        return;
-    if (requeue_job(ctx->settings.job.id, &err) && err.code != RNGCKPT_NONE)
-        warner_say(&ctx->settings.warner, "%s", err.text);
+    bool by_marks = stop->agreed && stop->marked && !stop->saved;
+    if (by_marks)
+        announce_save(ctx, -1);
+    if (stop->saved)
+        context_round(ctx, &(round_t){.purpose = PURPOSE_CLOSE}, &err);
+    if (stop->agreed)
+        flag_saving(ctx, false);
+    if (stop->saved || stop->saved_late || by_marks) {
+        process_is_stopping = false;
+        if (stop->relay.connected)
+            relay_link_leave(&stop->relay);
+        else if (!stop->flagged && ctx->info.rank == 0 && ctx->settings.job.id[0])
+            requeue_without_plugin(ctx);
+    }
+    relay_link_close(&stop->relay);
 }

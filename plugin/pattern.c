@@ -1,8 +1,5 @@
 #include "pattern.h"
 
-#include "base/text.h"
-#include "variables.h"
-
 #include <errno.h>
 #include <pwd.h>
 #include <string.h>
@@ -11,11 +8,6 @@
 
 enum {
     ROOM_FOR_FILES = 256 /* the longest name that the library adds to the directory */
-};
-
-const char *const pattern_variables[] = {
-    VARIABLE_PATTERN,     VARIABLE_IN_BATCH,     "RNGCKPT_DIR",    "SLURM_JOB_ID", "SLURM_JOB_NAME",
-    "SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID", "SLURM_JOB_USER", NULL,
 };
 
 static const char *value_of(char code, lookup_f *lookup, void *arg)
@@ -101,13 +93,18 @@ int pattern_make(path_t *pattern, const char *text, rngckpt_error_t *err)
     return pattern_expand(&joined, pattern->text, lookup_at_submit, NULL, err);
 }
 
-int pattern_check_access(const path_t *pattern, rngckpt_error_t *err)
+bool pattern_has(const char *pattern, const char *codes)
 {
-    path_t dir;
+    for (const char *at = strchr(pattern, '%'); at && at[1]; at = strchr(at + 2, '%'))
+        if (strchr(codes, at[1]))
+            return true;
+    return false;
+}
+
+int directory_check_access(const path_t *wanted, rngckpt_error_t *err)
+{
+    path_t dir = *wanted;
     struct stat status;
-    const struct passwd *user = getpwuid(getuid());
-    if (pattern_expand(&dir, pattern->text, lookup_at_submit, user ? user->pw_name : NULL, err))
-        return err->code;
     while (strstr(dir.text, UNKNOWN) || (lstat(dir.text, &status) != 0 && (errno == ENOENT || errno == ENOTDIR)))
         path_up(&dir);
     if (stat(dir.text, &status) != 0)
@@ -117,14 +114,11 @@ int pattern_check_access(const path_t *pattern, rngckpt_error_t *err)
     return access(dir.text, W_OK | X_OK) == 0 ? 0 : error_errno(err, "cannot write in %s", dir.text);
 }
 
-int pattern_job_dir(path_t *dir, lookup_f *lookup, void *arg, rngckpt_error_t *err)
+int pattern_check_access(const path_t *pattern, rngckpt_error_t *err)
 {
-    path_t pattern;
-    const char *value = lookup(arg, VARIABLE_IN_BATCH) ? lookup(arg, "RNGCKPT_DIR") : NULL;
-    if (value && value[0] == '/')
-        return path_format(dir, err, "%s", value);
-    value = lookup(arg, VARIABLE_PATTERN);
-    if (!value || value[0] != '/')
-        return error_set(err, RNGCKPT_ERR_USAGE, VARIABLE_PATTERN " is not an absolute path");
-    return path_format(&pattern, err, "%s", value) ? err->code : pattern_expand(dir, pattern.text, lookup, arg, err);
+    path_t dir;
+    const struct passwd *user = getpwuid(getuid());
+    if (pattern_expand(&dir, pattern->text, lookup_at_submit, user ? user->pw_name : NULL, err))
+        return err->code;
+    return directory_check_access(&dir, err);
 }

@@ -5,11 +5,8 @@
 
 #include "base/path.h"
 
-/* Gives a variable of the job's environment, or NULL. The result need only last until the next call. */
+/* Gives a variable of the job's environment, or NULL. */
 typedef const char *lookup_f(void *arg, const char *name);
-
-/* The variables that pattern_job_dir may look up, ending with NULL. */
-extern const char *const pattern_variables[];
 
 /* Check the codes of `text`, and put the working directory before it if it is relative. */
 int pattern_make(path_t *pattern, const char *text, rngckpt_error_t *err);
@@ -19,7 +16,10 @@ int pattern_check_access(const path_t *pattern, rngckpt_error_t *err);
 
 int pattern_expand(path_t *dir, const char *pattern, lookup_f *lookup, void *arg, rngckpt_error_t *err);
 
-/* A step's directory: that of its batch script if it has one, else its pattern expanded. */
-int pattern_job_dir(path_t *dir, lookup_f *lookup, void *arg, rngckpt_error_t *err);
+/* Whether the pattern has one of these codes, such as "jA". */
+bool pattern_has(const char *pattern, const char *codes);
+
+/* Check that the caller could make and write a directory with this absolute path. */
+int directory_check_access(const path_t *wanted, rngckpt_error_t *err);
 
 #endif

@@ -1,5 +1,7 @@
 /* What slurmstepd holds for a step that has the flag. */
 #include "base/mark_memory.h"
+#include "base/text.h"
+#include "helper/arguments.h"
 #include "plugin.h"
 #include "variables.h"
 
@@ -27,28 +29,53 @@ static int make_mark_memory(uint32_t tasks)
     return fd;
 }
 
-void step_begin(spank_t spank, step_t *step)
+static size_t shared_size(const step_t *step)
+{
+    return sizeof *step->shared + step->task_count * sizeof(task_t);
+}
+
+/* The partition and the account are not known at submit, so a default that is limited to some is decided here. */
+static bool is_on(spank_t spank, const config_t *config)
 {
     const char *pattern = step_variable(spank, VARIABLE_PATTERN);
-    uint32_t tasks = 0;
-    if (!pattern || pattern[0] != '/' || spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &tasks) != ESPANK_SUCCESS)
+    return pattern && pattern[0] == '/' &&
+           (!step_variable(spank, VARIABLE_UNASKED) || step_variable(spank, VARIABLE_IN_BATCH) ||
+            config_default_covers(config, step_variable(spank, "SLURM_JOB_PARTITION"),
+                                  step_variable(spank, "SLURM_JOB_ACCOUNT")));
+}
+
+void step_begin(spank_t spank, const config_t *config, step_t *step)
+{
+    if (!is_on(spank, config) || spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &step->task_count) != ESPANK_SUCCESS)
         return;
     if (step_variable(spank, "SLURM_RESTART_COUNT") && !step_is_script(spank))
         stale_pmix_clear(spank);
-    void *shared = mmap(NULL, sizeof *step->progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    void *shared = mmap(NULL, shared_size(step), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED)
         return;
-    *step = (step_t){.on = true, .marks = make_mark_memory(tasks), .progress = shared};
-    step->progress->tasks_left = tasks;
+    step->on = true;
+    step->marks = config->marks ? make_mark_memory(step->task_count) : -1;
+    step->shared = shared;
+    step->shared->tasks_left = step->task_count;
 }
 
 void step_end(step_t *step)
 {
     if (step->marks >= 0)
         close(step->marks);
-    if (step->progress)
-        munmap(step->progress, sizeof *step->progress);
+    if (step->shared)
+        munmap(step->shared, shared_size(step));
     *step = (step_t){.marks = -1};
+}
+
+void step_name(spank_t spank, char name[16])
+{
+    uint32_t id = 0;
+    spank_get_item(spank, S_JOB_STEPID, &id);
+    if (step_is_script(spank))
+        text_format(name, 16, HELPER_SCRIPT_STEP);
+    else
+        text_format(name, 16, "%u", id);
 }
 
 bool step_is_script(spank_t spank)

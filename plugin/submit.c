@@ -2,12 +2,15 @@
  * `optional` plugin can stop a submission. */
 #include "base/mark_memory.h"
 #include "base/text.h"
-#include "pattern.h"
+#include "job_dir.h"
 #include "plugin.h"
 #include "variables.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
 
 enum {
     OPTION_ON,
@@ -18,6 +21,8 @@ static struct {
     const config_t *config;
     path_t inherited; /* the enclosing job's pattern, OPTED_OUT or "" */
     path_t chosen;    /* likewise, from this command's options */
+    bool in_job;      /* an enclosing job has it on */
+    bool new_job;
 } submit;
 
 static bool is_on(const path_t *pattern)
@@ -62,7 +67,7 @@ static int on_option(int option, const char *argument, int remote)
         slurm_error("rng-ckpt: cannot use the directory: %s", err.text);
         return -1;
     }
-    if (spank_context() == S_CTX_LOCAL)
+    if (spank_context() == S_CTX_LOCAL && submit.config->pmix)
         mpi_change(option == OPTION_ON);
     return 0;
 }
@@ -82,38 +87,94 @@ void submit_init(spank_t spank, const config_t *config)
         return;
     const char *inherited = env_text(VARIABLE_PATTERN);
     submit.config = config;
-    text_format(submit.inherited.text, sizeof submit.inherited.text, "%s", inherited ? inherited : "");
-    if (spank_context() == S_CTX_LOCAL)
-        mpi_init(inherited ? is_on(&submit.inherited) : config->on_by_default);
+    submit.new_job = spank_context() == S_CTX_ALLOCATOR || !env_text("SLURM_JOB_ID");
+    submit.in_job = inherited && inherited[0] == '/';
+    /* The site's default is worked out afresh for each job. */
+    if (inherited && !(submit.new_job && env_text(VARIABLE_UNASKED)))
+        text_format(submit.inherited.text, sizeof submit.inherited.text, "%s", inherited);
+    if (spank_context() == S_CTX_LOCAL && config->pmix)
+        mpi_init(is_on(&submit.inherited) && !env_text(VARIABLE_UNASKED));
 }
 
-/* A job that is submitted from inside another must not take that one's facts for its own. */
-static void forget_enclosing_job(void)
+/* Take back what the plugin gave the task that this command runs in. */
+static void forget_enclosing_task(void)
 {
-    static const char *const names[] = {"SLURM_RESTART_COUNT", "SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"};
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-        unsetenv(names[i]);
+    static const char *const given[] = {GIVEN_VARIABLES};
+    static const char *const ours[] = {VARIABLE_IN_BATCH,   VARIABLE_SITE_DEFAULT, VARIABLE_RELAY_SOCKET,
+                                       VARIABLE_HELPER_DIR, MARK_VARIABLE,         "RNGCKPT_RESTART"};
+    char record[64];
+    for (size_t i = 0; i < sizeof given / sizeof *given; i++) {
+        text_format(record, sizeof record, VARIABLE_GIVEN "%s", given[i]);
+        const char *value = env_text(given[i]);
+        const char *recorded = env_text(record);
+        if (value && recorded && strcmp(value, recorded) == 0)
+            unsetenv(given[i]);
+        unsetenv(record);
+    }
+    for (size_t i = 0; i < sizeof ours / sizeof *ours; i++)
+        unsetenv(ours[i]);
+}
+
+/* A job that is submitted from inside another must not take that one's facts for its own. A job that did not ask for
+ * rng-ckpt keeps those that its directory does not depend on. */
+static void begin_job(const path_t *pattern)
+{
+    char text[16];
+    uint32_t token = (uint32_t)time(NULL) ^ (uint32_t)getpid() << 16;
+    unsetenv("SLURM_RESTART_COUNT");
+    if (!env_text(VARIABLE_UNASKED) || !pattern_has(pattern->text, "j") || pattern_has(pattern->text, "Aa")) {
+        unsetenv("SLURM_ARRAY_JOB_ID");
+        unsetenv("SLURM_ARRAY_TASK_ID");
+    }
+    ssize_t ignored = getrandom(&token, sizeof token, GRND_NONBLOCK);
+    (void)ignored;
+    text_format(text, sizeof text, "%u", token);
+    setenv(VARIABLE_TOKEN, text, 1);
+}
+
+/* A job inherits the flag from the job that submits it, but not that job's saves. */
+static void separate_from_enclosing_job(path_t *pattern)
+{
+    rngckpt_error_t ignored;
+    if (!is_on(pattern) || pattern_has(pattern->text, "jA"))
+        return;
+    path_format(pattern, &ignored, "%s/job-%%j", submit.inherited.text);
+    warner_say(&user_warner, "the new job gets the directory %s; to go on with this job's work, give it --rng-ckpt=%s",
+               pattern->text, submit.inherited.text);
 }
 
 void submit_options_done(void)
 {
     rngckpt_error_t ignored;
     path_t pattern = submit.chosen.text[0] ? submit.chosen : submit.inherited;
-    bool new_job = spank_context() == S_CTX_ALLOCATOR;
-    if (submit.chosen.text[0])
+    if (submit.in_job && (submit.new_job || strcmp(pattern.text, submit.inherited.text) != 0))
+        forget_enclosing_task();
+    if (submit.chosen.text[0] || submit.new_job)
         unsetenv(VARIABLE_UNASKED);
+    if (!submit.chosen.text[0] && submit.new_job && env_text("SLURM_JOB_ID"))
+        separate_from_enclosing_job(&pattern);
     if (!pattern.text[0]) {
-        if (!submit.config->on_by_default || pattern_make(&pattern, submit.config->dir, &ignored))
+        unsetenv(VARIABLE_PATTERN);
+        if (!config_has_default(submit.config) || pattern_make(&pattern, submit.config->dir, &ignored))
             return;
         setenv(VARIABLE_UNASKED, "1", 1);
     }
     setenv(VARIABLE_PATTERN, pattern.text, 1);
-    if (new_job && is_on(&pattern))
-        forget_enclosing_job();
-    if (is_on(&submit.inherited) && (new_job || strcmp(pattern.text, submit.inherited.text) != 0)) {
-        unsetenv(VARIABLE_IN_BATCH);
-        unsetenv("RNGCKPT_DIR");
-        unsetenv("RNGCKPT_RESTART");
-        unsetenv(MARK_VARIABLE);
-    }
+    if (submit.new_job && is_on(&pattern))
+        begin_job(&pattern);
+}
+
+static const char *look_up(void *arg, const char *name)
+{
+    (void)arg;
+    return env_text(name);
+}
+
+/* A job without a batch script begins with its first step. */
+void submit_before_launch(spank_t spank)
+{
+    uint32_t step = 1;
+    spank_get_item(spank, S_JOB_STEPID, &step);
+    if (step == 0 && !env_text(VARIABLE_IN_BATCH) && !env_text("SLURM_RESTART_COUNT"))
+        job_dir_claim(look_up, NULL, &user_warner);
 }

@@ -1,13 +1,16 @@
-/* Preparing a task: all that it gets is variables and one descriptor. */
+/* Preparing a task: it gets variables, one descriptor and, with the flag, a relay. */
 #include "base/bytes.h"
 #include "base/mark_memory.h"
+#include "base/stop_signals.h"
 #include "base/text.h"
-#include "pattern.h"
+#include "job_dir.h"
 #include "plugin.h"
 #include "variables.h"
 
 #include <fcntl.h>
+#include <slurm/slurm.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     FIRST_SPARE_FD = 100 /* shell scripts redirect the low ones */
@@ -38,29 +41,125 @@ static void pass_mark_memory(spank_t spank, const step_t *step)
     spank_setenv(spank, MARK_VARIABLE, value, 1);
 }
 
+/* Set a variable, and record that its value is ours. */
+static void give(spank_t spank, const char *name, const char *value)
+{
+    char record[64];
+    text_format(record, sizeof record, VARIABLE_GIVEN "%s", name);
+    spank_setenv(spank, name, value, 1);
+    spank_setenv(spank, record, value, 1);
+}
+
+/* Give a variable this value, or none for NULL, unless the user has set it. */
+static void offer(spank_t spank, const char *name, const char *value)
+{
+    char record[64];
+    text_format(record, sizeof record, VARIABLE_GIVEN "%s", name);
+    const char *present = step_variable(spank, name);
+    const char *given = step_variable(spank, record);
+    if (present && (!given || strcmp(present, given) != 0))
+        return;
+    if (value) {
+        give(spank, name, value);
+    } else if (given) {
+        spank_unsetenv(spank, name);
+        spank_unsetenv(spank, record);
+    }
+}
+
+/* The same at each start of a job and in all its steps. Ids that differ give different seeds, as in an array. */
+static void offer_hash_seed(spank_t spank)
+{
+    char text[16];
+    uint32_t seed = 0;
+    uint32_t id = 0;
+    if (!text_to_u32(step_variable(spank, VARIABLE_GIVEN "PYTHONHASHSEED"), &seed)) {
+        text_to_u32(step_variable(spank, VARIABLE_TOKEN), &seed);
+        text_to_u32(step_variable(spank, "SLURM_JOB_ID"), &id);
+        seed += id * UINT32_C(2654435761);
+    }
+    text_format(text, sizeof text, "%u", seed);
+    offer(spank, "PYTHONHASHSEED", text);
+}
+
+/* A terminal sends its signals to the right processes by itself. */
+static bool wants_relay(spank_t spank, const config_t *config)
+{
+    const char *choice = step_variable(spank, "RNGCKPT_RELAY");
+    uint32_t id = 0;
+    spank_get_item(spank, S_JOB_STEPID, &id);
+    return config->relay && !step_variable(spank, VARIABLE_UNASKED) && !(choice && strcmp(choice, "0") == 0) &&
+           id != SLURM_INTERACTIVE_STEP && !isatty(STDIN_FILENO);
+}
+
+static void start_relay(spank_t spank, const config_t *config, const step_t *step)
+{
+    rngckpt_error_t err;
+    helper_environment_t environment;
+    char name[16];
+    char socket_name[RELAY_NAME_SIZE];
+    char pid[16];
+    int index = 0;
+    relay_options_t options = {.helper = config->helper,
+                               .environment = environment.list,
+                               .step = name,
+                               .script = step_is_script(spank),
+                               .requeue_claimed = &step->shared->requeue_claimed};
+    if (spank_get_item(spank, S_TASK_ID, &index) || spank_get_item(spank, S_TASK_GLOBAL_ID, &options.rank))
+        return;
+    options.report = &step->shared->tasks[index].relay;
+    step_name(spank, name);
+    /* The library reports a bad value. */
+    stop_signals_parse(step_variable(spank, "RNGCKPT_SIGNAL"), &options.stop_signals, &err);
+    helper_environment_make(&environment, config, step_variable, spank);
+    if (relay_start(&options, socket_name, &err)) {
+        warner_say(&user_warner, "a stop signal will reach only this task's top process: %s", err.text);
+    } else {
+        text_format(pid, sizeof pid, "%d", getpid());
+        spank_setenv(spank, VARIABLE_RELAY_SOCKET, socket_name, 1);
+        spank_setenv(spank, "SLURM_TASK_PID", pid, 1);
+    }
+    helper_environment_free(&environment);
+}
+
 void task_init(spank_t spank, const config_t *config, const step_t *step)
 {
     rngckpt_error_t err;
-    path_t dir;
+    path_t given;
+    path_t used;
     uint32_t count = 0;
     char restart[16];
-    if (pattern_job_dir(&dir, step_variable, spank, &err)) {
-        text_make_printable(err.text);
-        slurm_error("rng-ckpt: is off for this task, so a restart will not be exact: %s", err.text);
-        return;
-    }
+    bool unasked = step_variable(spank, VARIABLE_UNASKED) != NULL;
+    bool own_dir = job_dir_own(step_variable, spank) != NULL;
+    spank_unsetenv(spank, VARIABLE_RELAY_SOCKET);
+    spank_unsetenv(spank, VARIABLE_SITE_DEFAULT);
     /* S_SLURM_RESTART_COUNT stays 0 in the steps of srun. */
     text_to_u32(step_variable(spank, "SLURM_RESTART_COUNT"), &count);
+    if (step_is_script(spank) && count == 0)
+        job_dir_claim(step_variable, spank, &user_warner);
+    if (job_dir_given(&given, step_variable, spank, &err) || job_dir_used(&used, step_variable, spank, &err)) {
+        warner_say(&user_warner, "is off for this task, so a restart will not be exact: %s", err.text);
+        return;
+    }
+    /* A job that did not ask for a directory runs as it would without the plugin if it cannot have one. */
+    if (unasked && !own_dir && directory_check_access(&given, &err))
+        return;
+    if (!own_dir)
+        give(spank, "RNGCKPT_DIR", given.text);
     text_format(restart, sizeof restart, "%u", count);
-    spank_setenv(spank, "RNGCKPT_DIR", dir.text, 1);
     spank_setenv(spank, "RNGCKPT_RESTART", restart, 1);
+    spank_setenv(spank, VARIABLE_HELPER_DIR, used.text, 1);
     if (step_is_script(spank))
-        spank_setenv(spank, VARIABLE_IN_BATCH, "1", 1);
-    if (step_variable(spank, VARIABLE_UNASKED))
-        spank_setenv(spank, "RNGCKPT_ON_MISMATCH", "warn", 0);
-    if (config->timeout)
-        spank_setenv(spank, "RNGCKPT_TIMEOUT", config->timeout, 0);
+        spank_setenv(spank, VARIABLE_IN_BATCH, given.text, 1);
+    if (unasked && !own_dir)
+        spank_setenv(spank, VARIABLE_SITE_DEFAULT, "1", 1);
+    offer(spank, "RNGCKPT_ON_MISMATCH", unasked && !own_dir ? "warn" : NULL);
+    offer(spank, "RNGCKPT_TIMEOUT", config->timeout);
+    if (!unasked)
+        offer_hash_seed(spank);
     if (config->python)
         add_shim(spank, config->shim);
     pass_mark_memory(spank, step);
+    if (wants_relay(spank, config))
+        start_relay(spank, config, step);
 }

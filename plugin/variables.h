@@ -2,6 +2,8 @@
 #ifndef RNGCKPT_PLUGIN_VARIABLES_H
 #define RNGCKPT_PLUGIN_VARIABLES_H
 
+#include "base/plugin_variables.h"
+
 /* The absolute pattern of the job's directory, or OPTED_OUT. */
 #define VARIABLE_PATTERN "SLURM_RNGCKPT_DIR"
 #define OPTED_OUT "off"
@@ -9,7 +11,14 @@
 /* Set if it is on only because the site has made that the default. */
 #define VARIABLE_UNASKED "SLURM_RNGCKPT_UNASKED"
 
-/* Set inside a batch script, whose steps share its directory. */
+/* Inside a batch script: the script's directory, which its steps share. */
 #define VARIABLE_IN_BATCH "SLURM_RNGCKPT_IN_BATCH"
+
+/* A random number, drawn at submit, that tells a job from any other with the same id. */
+#define VARIABLE_TOKEN "SLURM_RNGCKPT_TOKEN"
+
+/* The variables whose values the plugin records under VARIABLE_GIVEN, so that it can take them back from a job or step
+ * that inherits them and should not. */
+#define GIVEN_VARIABLES "RNGCKPT_DIR", "RNGCKPT_ON_MISMATCH", "RNGCKPT_TIMEOUT", "PYTHONHASHSEED"
 
 #endif

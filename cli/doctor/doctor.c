@@ -15,7 +15,7 @@ static void check_helper(report_t *report, const config_t *config)
     else
         report_add(report, "helper", VERDICT_FAIL,
                    "install task-exit there for every user to run, or give its path as helper= in plugstack.conf",
-                   "%s cannot be run, so marks are lost and a job that stops on notice is not requeued",
+                   "%s cannot be run, so marks are lost and a job that stops on the stop signal is not requeued",
                    config->helper);
 }
 
@@ -91,7 +91,9 @@ static void check_all(report_t *report, const request_t *request, double timeout
     config.shim = config.shim == defaults.shim ? built_in.shim.text : config.shim;
     if (listed)
         check_helper(report, &config);
-    if (has_slurm)
+    if (has_slurm && !config.pmix)
+        report_add(report, "pmix", VERDICT_OK, NULL, "not needed: pmix=off, so ranks meet through the job's directory");
+    else if (has_slurm)
         check_pmix(report, &site);
     check_directory(report, request->path_count ? request->paths[0] : config.dir);
     check_python(report, listed && config.python ? config.shim : NULL);

@@ -104,7 +104,7 @@ void check_pmix(report_t *report, const site_t *site)
     else if (strcasestr(answer.text, "invalid MPI type"))
         report_add(report, "pmix", VERDICT_FAIL,
                    "install Slurm's mpi_pmix.so and the libpmix that it was built with (Debian: libpmix-dev); "
-                   "until then, only programs with torch.distributed or an exchange of their own can save",
+                   "or set pmix=off in plugstack.conf, and ranks meet through the job's directory",
                    "srun cannot load its pmix plugin");
     else if (pmix_link_load(&err))
         report_add(report, "pmix", VERDICT_FAIL, "give rng-ckpt the PMIx that Slurm uses", "%s", err.text);

@@ -1,5 +1,5 @@
-/* A task of doctor's trial job. The first run draws, stops as if on notice and saves, which makes the plugin requeue
- * the job. The second restores, draws on, and prints its result for doctor_run.c. */
+/* A task of doctor's trial job. The first run draws, stops as if it had had the stop signal and saves, which makes the
+ * plugin requeue the job. The second restores, draws on, and prints its result for run.c. */
 #include "doctor.h"
 
 #include <inttypes.h>

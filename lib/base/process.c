@@ -7,29 +7,32 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
-static void close_from(int first, long limit)
+void process_close_from(int first)
 {
 #ifdef SYS_close_range
     if (syscall(SYS_close_range, first, ~0U, 0) == 0)
         return;
 #endif
-    for (long fd = first; fd < limit; fd++)
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    for (rlim_t fd = (rlim_t)first; fd < limit.rlim_cur; fd++)
         close((int)fd);
 }
 
-__attribute__((noreturn)) static void become(const process_t *process, int output, long fd_limit)
+__attribute__((noreturn)) static void become(const process_t *process, int output)
 {
     /* Both go above 2 first: a daemon may have had its standard descriptors closed. */
     int input = fcntl(process->input > 0 ? process->input : open("/dev/null", O_RDONLY | O_CLOEXEC), F_DUPFD, 3);
     output = fcntl(output, F_DUPFD, 3);
     if (dup2(input, 0) < 0 || dup2(output, 1) < 0 || dup2(output, 2) < 0)
         _exit(127);
-    close_from(3, fd_limit);
+    process_close_from(3);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -37,6 +40,22 @@ __attribute__((noreturn)) static void become(const process_t *process, int outpu
     if (!process->prepare || process->prepare(process->arg))
         execvpe(process->argv[0], (char *const *)process->argv, process->envp ? (char *const *)process->envp : environ);
     _exit(127);
+}
+
+pid_t process_start(const process_t *process, int output)
+{
+    pid_t child = fork();
+    if (child == 0)
+        become(process, output);
+    return child;
+}
+
+bool process_block_signals(const void *unused)
+{
+    (void)unused;
+    sigset_t all;
+    sigfillset(&all);
+    return sigprocmask(SIG_SETMASK, &all, NULL) == 0;
 }
 
 static void read_output(int fd, char *output, size_t size, deadline_t *deadline)
@@ -72,11 +91,8 @@ int process_run(const process_t *process, char *output, size_t size, rngckpt_err
 {
     int ends[2] = {-1, -1};
     int status = 0;
-    long fd_limit = sysconf(_SC_OPEN_MAX);
     output[0] = '\0';
-    pid_t child = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
-    if (child == 0)
-        become(process, ends[1], fd_limit);
+    pid_t child = pipe2(ends, O_CLOEXEC) == 0 ? process_start(process, ends[1]) : -1;
     if (child < 0) {
         error_format_errno(err, "cannot start %s", process->argv[0]);
         close(ends[0]);
@@ -100,7 +116,13 @@ int process_run(const process_t *process, char *output, size_t size, rngckpt_err
 
 int process_ask(const char *const *argv, double timeout, char *output, size_t size, rngckpt_error_t *err)
 {
-    int status = process_run(&(process_t){.argv = argv, .timeout = timeout}, output, size, err);
+    return process_check(&(process_t){.argv = argv, .timeout = timeout}, output, size, err);
+}
+
+int process_check(const process_t *process, char *output, size_t size, rngckpt_error_t *err)
+{
+    const char *const *argv = process->argv;
+    int status = process_run(process, output, size, err);
     if (status == 127)
         return error_set(err, RNGCKPT_ERR_IO, "%s cannot be run", argv[0]);
     if (status > 0)

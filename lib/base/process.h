@@ -5,6 +5,7 @@
 #include "base/error.h"
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 typedef struct {
     const char *const *argv; /* argv[0] is looked up in PATH unless it has a slash */
@@ -22,7 +23,17 @@ typedef struct {
 int process_run(const process_t *process, char *output, size_t size, rngckpt_error_t *err);
 
 /* Run a command that should succeed. Otherwise `err` says that it cannot be run, or has its first line. */
+int process_check(const process_t *process, char *output, size_t size, rngckpt_error_t *err);
 int process_ask(const char *const *argv, double timeout, char *output, size_t size, rngckpt_error_t *err);
+
+/* Start the program with `output` as its standard output and error, and give its pid, or -1. The caller reaps it. */
+pid_t process_start(const process_t *process, int output);
+
+/* A `prepare` for a program that the job's signals must not end. */
+bool process_block_signals(const void *unused);
+
+/* Close this descriptor and all above it. */
+void process_close_from(int first);
 
 /* Seconds since this process began, or a year if that cannot be told. */
 double process_age(void);

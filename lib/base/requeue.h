@@ -1,10 +1,32 @@
+/* Asking Slurm about a job, and ending its run. These run squeue, scontrol and scancel from PATH. */
 #ifndef RNGCKPT_BASE_REQUEUE_H
 #define RNGCKPT_BASE_REQUEUE_H
 
 #include "base/error.h"
+#include "base/job.h"
 
-/* Requeue the job with this id, and no other task of its array. It runs squeue and scontrol from PATH.
- * Returns RNGCKPT_NONE if the job is already ending. */
-int requeue_job(const char *id, rngckpt_error_t *err);
+#include <stdbool.h>
+#include <time.h>
+
+typedef enum {
+    RUN_GOING,
+    RUN_REQUEUED,
+    RUN_TIMED_OUT,
+    RUN_ENDED /* in any other way, as by scancel */
+} run_state_t;
+
+typedef struct {
+    run_state_t state;
+    bool batch;
+    time_t end;    /* when its time is up, or 0 */
+    char name[64]; /* names this job, and no other task of its array */
+} run_t;
+
+/* What has become of this run of the job. */
+int run_look_up(const job_t *job, run_t *run, rngckpt_error_t *err);
+
+/* Neither affects a job that has ended since it was looked up. */
+int run_requeue(const run_t *run, rngckpt_error_t *err);
+int run_cancel(const run_t *run, rngckpt_error_t *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* Empty files in <dir>/.notes by which one run of a job tells the plugin's task_exit what happened. */
+/* Empty files in <dir>/.notes by which the processes of one run of a job tell each other what happened. */
 #ifndef RNGCKPT_STORE_FLAG_FILES_H
 #define RNGCKPT_STORE_FLAG_FILES_H
 
@@ -6,18 +6,27 @@
 #include "base/path.h"
 
 #define FLAG_USED "used"
-#define FLAG_REQUEUE "requeue"
+#define FLAG_REQUEUE "requeue"       /* a program that has no relay has stopped and saved, and asks for a requeue */
+#define FLAG_SAVING "saving."        /* and a step and a name: a requeue must wait for this program */
+#define FLAG_STOPPED "stopped"       /* the job is to be requeued */
+#define FLAG_SAVED "saved"           /* and a program has saved for that */
+#define FLAG_PROGRESS "progress"     /* and has got further than in the run before */
+#define FLAG_UNFINISHED "unfinished" /* a program stopped and did not save */
 
 int flag_path(path_t *path, const char *dir, const job_t *job, const char *what, rngckpt_error_t *err);
 
-/* Returns RNGCKPT_ERR_BUSY if the note is already there, so that one of several callers can be chosen. */
+/* Returns RNGCKPT_ERR_BUSY if the flag file is already there, so that one of several callers can be chosen. */
 int flag_create(const char *dir, const job_t *job, const char *what, rngckpt_error_t *err);
 bool flag_exists(const char *dir, const job_t *job, const char *what);
 
-/* Remove a note. True if it was there. */
+/* Remove a flag file. True if it was there. */
 bool flag_take(const char *dir, const job_t *job, const char *what);
 
-/* Remove the notes of every run of the job. */
+/* Count or remove the run's flag files whose `what` begins with `start`. */
+size_t flags_count(const char *dir, const job_t *job, const char *start);
+void flags_take(const char *dir, const job_t *job, const char *start);
+
+/* Remove the flag files of every run of the job. */
 void flags_remove(const char *dir, const job_t *job);
 
 #endif

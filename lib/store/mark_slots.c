@@ -17,7 +17,7 @@ static const char magic[8] = "RNGMARK1";
 
 struct slots_header {
     char magic[8];
-    _Atomic uint64_t marks; /* how many are whole; the last is in slot marks % 2 */
+    _Atomic uint64_t marks; /* how many are complete; the last is in slot marks % 2 */
     struct {
         int64_t step;
         uint64_t size;
@@ -98,7 +98,7 @@ static int parse_slot(const bytes_t *slot, states_t *states, rngckpt_error_t *er
     return states_sort(states, err);
 }
 
-/* A child of the ended task may still be marking. The slot is whole if no mark was completed while it was copied. */
+/* A child of the ended task may still be marking. The slot is complete if no mark was completed while it was copied. */
 static int copy_last(int fd, int64_t offset, struct slots_header *header, bytes_t *slot, rngckpt_error_t *err)
 {
     for (int tries = 0; tries < 10000; tries++) {
@@ -141,6 +141,15 @@ int mark_slots_store(int fd, int64_t offset, rngckpt_error_t *err)
     states_free(&states);
     bytes_free(&slot);
     return code == RNGCKPT_NONE ? 0 : code;
+}
+
+uint64_t mark_slots_size(int fd, int64_t offset)
+{
+    struct slots_header header;
+    if (pread(fd, &header, sizeof header, offset) != sizeof header)
+        return 0;
+    uint64_t size = header.slots[header.marks % 2].size;
+    return size <= MARK_SLOT_SIZE ? size : 0;
 }
 
 static bool lock_slots(const mark_slots_t *slots, short type)

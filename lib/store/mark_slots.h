@@ -1,5 +1,5 @@
 /* A task's marks in memory: a header and two slots. A mark fills the idle slot, and then one store makes it the
- * current one, so a kill at any instruction leaves a whole mark. */
+ * current one, so a kill at any instruction leaves a complete mark. */
 #ifndef RNGCKPT_STORE_MARK_SLOTS_H
 #define RNGCKPT_STORE_MARK_SLOTS_H
 
@@ -20,8 +20,11 @@ int mark_slots_attach(mark_slots_t *slots, const char *file, uint32_t rank, uint
 /* Makes no system call and allocates nothing. */
 int mark_slots_mark(mark_slots_t *slots, const registry_t *registry, int64_t step, rngckpt_error_t *err);
 
-/* Write the last whole mark at `offset` of `fd`, if there is one, to the file that it names. */
+/* Write the last complete mark at `offset` of `fd`, if there is one, to the file that it names. */
 int mark_slots_store(int fd, int64_t offset, rngckpt_error_t *err);
+
+/* The size of that mark, in bytes. */
+uint64_t mark_slots_size(int fd, int64_t offset);
 
 /* With `stored`, the memory is emptied, so that nobody stores it again. */
 void mark_slots_detach(mark_slots_t *slots, bool stored);

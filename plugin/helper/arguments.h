@@ -1,15 +1,45 @@
-/* The helper's command line. An empty argument means no. */
+/* The helper's command lines. STEP is the step's id, or HELPER_SCRIPT_STEP.
+ *
+ *   task-exit after-tasks STEP DUTIES MARKS SECONDS
+ *       From task_exit. DUTIES is a sum of the DUTY_ values. MARKS lists tasks, each with a comma after it, whose parts
+ *       of the mark memory are to be stored; that memory is standard input. It is killed after SECONDS.
+ *   task-exit beside-task STEP RANK
+ *       From a relay, once a stop has begun. A requeue waits for the task until standard input gives a task_end_t, or
+ *       ends. The exit status is one of the BESIDE_ values. */
 #ifndef RNGCKPT_PLUGIN_HELPER_ARGUMENTS_H
 #define RNGCKPT_PLUGIN_HELPER_ARGUMENTS_H
 
+#include <stdbool.h>
+#include <stdint.h>
+
+#define HELPER_AFTER_TASKS "after-tasks"
+#define HELPER_BESIDE_TASK "beside-task"
 #define HELPER_SCRIPT_STEP "script"
+#define HELPER_IDLE_LIMIT "RNGCKPT_IDLE_REQUEUES" /* a variable */
+
+#define DUTY_FAILED 1U     /* the first task of this node has failed */
+#define DUTY_FIRST 2U      /* task 0 of the step has ended */
+#define DUTY_USED 4U       /* and its relay has heard from the library */
+#define DUTY_NOT_SAVING 8U /* a relay was killed while a requeue had to wait for its task */
+#define DUTY_REQUEUE 16U   /* a relay could not finish a requeue */
+#define DUTY_SAVED 32U     /* for a program that had saved */
+
+typedef struct {
+    enum {
+        END_PLAIN,
+        END_SAVED,   /* a program stopped and saved */
+        END_KILLED,  /* the stop signal killed it */
+        END_UNSAVED, /* it stopped, and ended with status 0 without a save */
+    } kind;
+    bool worked;     /* it had been at work before the stop */
+    bool terminated; /* the task has had SIGTERM */
+    int64_t step;    /* of the save, or -1 */
+} task_end_t;
 
 enum {
-    HELPER_STEP = 1, /* the step's id, or HELPER_SCRIPT_STEP */
-    HELPER_MARKS,    /* the index of the task's part of the mark memory, which is standard input */
-    HELPER_FAILED,   /* it is the first task of this node to fail */
-    HELPER_FIRST,    /* it is task 0 of the step */
-    HELPER_ARGUMENTS
+    BESIDE_DONE = 0,
+    BESIDE_JOB_ENDS = 10,   /* Slurm is ending this run of the job */
+    BESIDE_UNFINISHED = 11, /* it is not, and the task must not look successful */
 };
 
 #endif

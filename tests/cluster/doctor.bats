@@ -117,6 +117,7 @@ plugin_dir() { scontrol show config | sed -n 's/^PluginDir *= //p'; }
     RNGCKPT_PMIX_LIBRARY=$PWD/libpmix.so finds fail pmix "cannot load PMIx" "the PMIx that Slurm uses"
 }
 
+# bats test_tags=full
 @test "where MpiDefault is pmi2, doctor warns and its job asks for PMIx itself" {
     configure_plugin
     set_mpi_default pmi2
@@ -162,6 +163,7 @@ plugin_dir() { scontrol show config | sed -n 's/^PluginDir *= //p'; }
 
 is_requeued() { [[ $(squeue -h -t PENDING -O RestartCnt) == 1* ]]; }
 
+# bats test_tags=full
 @test "--run fails if the second run does not get its states back" {
     configure_plugin
     (wait_until is_requeued && rm rng-ckpt-doctor.*/state/*.json) 3>&- &

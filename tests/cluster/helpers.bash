@@ -67,3 +67,17 @@ job_pids() {
         fi
     done
 }
+
+# signal_as_cgroup SIGNAL JOB [STEP]: as proctrack/cgroup sends it, only to the children of each slurmstepd. STEP is a
+# pattern; by default all steps but the batch script get it.
+signal_as_cgroup() {
+    local stepd tasks=()
+    for stepd in $(pgrep -f "^slurmstepd: \[$2\.${3:-[0-9]+}\]"); do
+        if [[ $(find "/proc/$stepd/fd" -lname "$RNGCKPT_CLUSTER/log/*" 2>/dev/null) ]]; then
+            mapfile -t -O "${#tasks[@]}" tasks < <(pgrep -P "$stepd")
+        fi
+    done
+    kill "-$1" "${tasks[@]}"
+}
+
+restarts_of() { squeue -h -t all -j "$1" -O RestartCnt | xargs; }

@@ -18,12 +18,14 @@ ends_exact() {
     expect "$(results job.out)" "$(uninterrupted 4 20)"
 }
 
+# bats test_tags=full
 @test "scontrol requeue" {
     start
     scontrol requeue "$id"
     ends_exact
 }
 
+# bats test_tags=full
 @test "scontrol requeuehold, then release" {
     start
     scontrol requeuehold "$id"
@@ -51,6 +53,7 @@ ends_exact() {
     ends_exact
 }
 
+# bats test_tags=full
 @test "a suspension longer than the time limit, in the middle of a save" {
     id=$(RNGCKPT_TIMEOUT=5 submit --rng-ckpt -N2 -n4 'srun driver agree 0:say,waiting 3:await,go loop,ck,20,5,0 print')
     wait_until has_lines 1 waiting job.out
@@ -60,6 +63,20 @@ ends_exact() {
     scontrol resume "$id"
     finish "$id"
     expect "$(results job.out)" "$(uninterrupted 4 20)"
+}
+
+# Slurm's PMIx server on the other node is then trying to reach the dead one, and srun is waiting for it.
+# bats test_tags=full
+@test "a slurmstepd that dies during saves over PMIx does not harm the next run" {
+    id=$(RNGCKPT_EXCHANGE=pmix submit --rng-ckpt -w n3,n4 -n4 'srun driver loop,ck,300,5,$((RNGCKPT_RESTART ? 30 : 100)) print')
+    wait_until test -e ck
+    for pid in $(pgrep -f "^slurmstepd: \[$id\.0\]"); do
+        [[ ! $(find "/proc/$pid/fd" -lname "$RNGCKPT_CLUSTER/log/n4.log") ]] || kill -KILL "$pid"
+    done
+    sleep 2 # for the next save to begin
+    scontrol requeue "$id"
+    finish "$id"
+    expect "$(results job.out)" "$(uninterrupted 4 300)"
 }
 
 @test "one task of an array is requeued, and each resumes its own" {

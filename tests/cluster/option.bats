@@ -42,6 +42,52 @@ show='echo "$RNGCKPT_DIR $RNGCKPT_RESTART ${PMIX_RANK:+pmix}"'
     expect "$(grep "^$PWD/rng-ckpt-" job.out | sort -u | wc -l)" 4
 }
 
+@test "tasks of an array, jobs from a job, and a job whose id comes again do not resume each other's work" {
+    work='driver loop,-,5,5,0; echo "dir $RNGCKPT_DIR"'
+    finish "$(submit --rng-ckpt=array --array=1-2%1 "$work")"
+    printf '#!/bin/sh\n%s\n' "$work" >job.sh
+    finish "$(submit --rng-ckpt=parent "$work; sbatch --parsable --open-mode=append -o job.out job.sh >child")"
+    finish "$(<child)"
+    id=$(submit --hold --rng-ckpt "$work; srun printenv RNGCKPT_DIR")
+    RNGCKPT_DIR=rng-ckpt-$id driver checkpoint,-
+    scontrol release "$id"
+    finish "$id"
+    other=$(echo "rng-ckpt-$id"-*)
+    expect "$(sed -n "s|^dir $PWD/||p" job.out | xargs)" "array/task-1 array/task-2 parent parent/job-$(<child) $other"
+    expect "$(tail -n 1 job.out) $(count resumed job.out)" "$PWD/$other 0"
+    has_lines 1 "to go on with this job's work, give it --rng-ckpt=$PWD/parent" job.out
+
+    # Without a script. The next job's id is known, since nothing else submits.
+    RNGCKPT_DIR=rng-ckpt-$((++id)) driver checkpoint,-
+    run -0 srun --rng-ckpt -N2 -n2 driver resume
+    says "rng-ckpt-$id is from another job with the same id"
+}
+
+@test "a job has one PYTHONHASHSEED, in its script, its steps and its next run, and other jobs have others" {
+    show='printenv PYTHONHASHSEED'
+    id=$(submit --rng-ckpt --array=1-2 --output=%a.out "$show; srun $show; srun --rng-ckpt=own $show 2>/dev/null
+        if [ \$SLURM_ARRAY_TASK_ID\$RNGCKPT_RESTART = 10 ]; then
+            sbatch -Q -o child.out --wrap '$show'; scontrol requeue \$SLURM_ARRAY_JOB_ID''_1; sleep 60
+        fi")
+    finish "$id"
+    wait_until queue_is_empty
+    expect "$(for name in 1 2 child; do grep -x '[0-9]*' $name.out; done | uniq -c | awk '{ print $1 }' | xargs)" "6 3 1"
+    expect "$(cat ./*.out | grep -x '[0-9]*' | sort -u | wc -l)" 3
+    expect "$(PYTHONHASHSEED=random srun --rng-ckpt printenv PYTHONHASHSEED 2>/dev/null)" random
+}
+
+@test "periodic checkpoints are removed when the job has finished, and only then" {
+    make='mkdir -p $RNGCKPT_DIR/periodic; touch $RNGCKPT_DIR/periodic/one.ckpt $RNGCKPT_DIR/other'
+    submit --rng-ckpt=finished "$make"
+    submit --rng-ckpt=failed "$make; exit 1"
+    submit --rng-ckpt=step-failed "$make; srun false; true"
+    submit --rng-ckpt=cancelled "$make; trap 'exit 0' TERM; scancel \$SLURM_JOB_ID; sleep 60 & wait"
+    submit --rng-ckpt=linked 'mkdir linked mine; touch mine/data; ln -s ../mine linked/periodic'
+    wait_until queue_is_empty
+    expect "$(echo finished/* ./*/periodic/*)" \
+        "finished/other ./cancelled/periodic/one.ckpt ./failed/periodic/one.ckpt ./linked/periodic/data ./step-failed/periodic/one.ckpt"
+}
+
 @test "DIR's codes are expanded, and a % in the submit directory is not" {
     mkdir '50%j' && cd '50%j'
     id=$(submit --rng-ckpt='%u/%x-%A_%a%%' --array=7 --job-name=a/b --output="$OLDPWD/job.out" "srun -J other bash -c '$show'")
@@ -95,8 +141,8 @@ END
     expect "$(srun --rng-ckpt --mpi=pmi2 bash -c "$type" 2>/dev/null)" "pmi2 no"
     expect "$(SLURM_MPI_TYPE=pmi2 srun --rng-ckpt bash -c "$type" 2>/dev/null)" "pmi2 no"
     sed "s/^MpiDefault=.*/MpiDefault=pmi2/" "$SLURM_CONF" >site.conf
-    SLURM_CONF=$PWD/site.conf run ! srun --rng-ckpt -n2 driver checkpoint,-
-    expect "$(count "have no PMIx.*--mpi=pmix")" 2
+    SLURM_CONF=$PWD/site.conf run -0 srun --rng-ckpt -n2 driver checkpoint,- exchange
+    expect "$(count "connected 0")" 2
     SLURM_CONF=$PWD/site.conf run -0 srun --rng-ckpt --mpi=pmix -n2 driver checkpoint,-
 }
 
@@ -127,18 +173,18 @@ END
     expect "$(ls -A state)" $'default.lock\ndefault.rng.json\ndefault.saves'
 }
 
-@test "when tasks fail on several nodes, the newest whole checkpoint is named once" {
+@test "when tasks fail on several nodes, the newest complete checkpoint is named once" {
     run ! finish "$(submit --rng-ckpt=state -N4 -n8 \
         "srun driver draw,1 checkpoint,ck@ draw,1 checkpoint,ck@ draw,1 save,ck@ exit,3")"
-    expect "$(grep ^rng-ckpt: job.out)" "rng-ckpt: a task failed; the newest whole checkpoint is $PWD/ck2 (step 2)"
+    expect "$(grep ^rng-ckpt: job.out)" "rng-ckpt: a task failed; the newest complete checkpoint is $PWD/ck2 (step 2)"
     run ! srun --rng-ckpt=state -N4 -n8 driver agree 7:exit,3
-    expect "$(count "newest whole checkpoint is $PWD/ck2")" 1
+    expect "$(count "newest complete checkpoint is $PWD/ck2")" 1
 }
 
 @test "it is named after SIGKILL and SIGTERM too, when srun is behind with the task's output" {
     srun --rng-ckpt=state driver draw,1 checkpoint,ck
     for signal in KILL TERM; do
         run ! srun --rng-ckpt=state --label bash -c 'yes "" | head -n 20000 >&2; kill -"$1" $$' - "$signal"
-        expect "$(count "newest whole checkpoint is $PWD/ck")" 1
+        expect "$(count "newest complete checkpoint is $PWD/ck")" 1
     done
 }

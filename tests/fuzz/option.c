@@ -1,6 +1,6 @@
 /* libFuzzer: any text as the DIR of --rng-ckpt, as the job's name, and as an argument in plugstack.conf. */
 #include "config.h"
-#include "pattern.h"
+#include "job_dir.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -30,7 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             abort();
     }
     pattern_expand(&dir, text, look_up, text, &err);
-    pattern_job_dir(&dir, look_up, text, &err);
+    job_dir_used(&dir, look_up, text, &err);
     config_parse(1, &text, &(warner_t){ignore, NULL});
     free(text);
     return 0;

@@ -4,7 +4,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "config.h"
-#include "pattern.h"
+#include "job_dir.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +21,7 @@ static void a_step_finds_its_directory(void **state)
 {
     (void)state;
     static const struct {
-        const char *variables[5];
+        const char *variables[6];
         const char *dir; /* NULL for an error */
     } cases[] = {
         {{"SLURM_RNGCKPT_DIR=/d/%j-%A-%a", "SLURM_JOB_ID=7"}, "/d/7-7-4294967294"},
@@ -30,6 +30,12 @@ static void a_step_finds_its_directory(void **state)
         {{"SLURM_RNGCKPT_DIR=/d/%x", "SLURM_JOB_NAME=.."}, "/d/_"},
         {{"SLURM_RNGCKPT_DIR=/d", "RNGCKPT_DIR=/left/over"}, "/d"},
         {{"SLURM_RNGCKPT_DIR=/d", "RNGCKPT_DIR=/the/script's", "SLURM_RNGCKPT_IN_BATCH=1"}, "/the/script's"},
+        {{"SLURM_RNGCKPT_DIR=/d", "RNGCKPT_DIR=/mine", "SLURM_RNGCKPT_UNASKED=1"}, "/mine"},
+        {{"SLURM_RNGCKPT_DIR=/d", "RNGCKPT_DIR=/old", "SLURM_RNGCKPT_GIVEN_RNGCKPT_DIR=/old",
+          "SLURM_RNGCKPT_UNASKED=1"},
+         "/d"},
+        {{"SLURM_RNGCKPT_DIR=/d/%x", "SLURM_RNGCKPT_IN_BATCH=/d/script"}, "/d/script"},
+        {{"SLURM_RNGCKPT_DIR=/d/%%j-%A", "SLURM_ARRAY_JOB_ID=7", "SLURM_ARRAY_TASK_ID=2"}, "/d/%j-7/task-2"},
         {{"SLURM_RNGCKPT_DIR=relative"}, NULL},
         {{"SLURM_RNGCKPT_DIR=/%s"}, NULL},
         {{"SLURM_RNGCKPT_DIR=/%"}, NULL},
@@ -37,7 +43,7 @@ static void a_step_finds_its_directory(void **state)
     for (size_t i = 0; i < COUNT(cases); i++) {
         path_t dir;
         rngckpt_error_t err;
-        int code = pattern_job_dir(&dir, look_up, (void *)cases[i].variables, &err);
+        int code = job_dir_used(&dir, look_up, (void *)cases[i].variables, &err);
         assert_int_equal(code, cases[i].dir ? 0 : RNGCKPT_ERR_USAGE);
         if (cases[i].dir)
             assert_string_equal(dir.text, cases[i].dir);

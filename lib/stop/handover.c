@@ -1,0 +1,111 @@
+#include "stop/handover.h"
+
+#include "base/deadline.h"
+#include "base/text.h"
+#include "store/flag_files.h"
+
+#include <inttypes.h>
+
+/* Slurm's signal reaches the nodes at slightly different times, and srun drops unread output when the job ends. */
+#define SECONDS_TO_SETTLE 0.5
+#define SECONDS_BETWEEN_LOOKS 0.25
+
+enum {
+    SECONDS_TO_REQUEUE = 10
+};
+
+static void pause_for(double seconds)
+{
+    deadline_t deadline = deadline_in(seconds);
+    deadline_poll(&deadline, NULL, 0);
+}
+
+void handover_record(const handover_t *handover, bool saved, bool worked, int64_t step)
+{
+    rngckpt_error_t ignored;
+    char at_step[32];
+    job_t last_run = handover->job;
+    if (!handover->dir)
+        return;
+    last_run.restart--;
+    text_format(at_step, sizeof at_step, "step.%" PRId64, step);
+    if (saved)
+        flag_create(handover->dir, &handover->job, FLAG_SAVED, &ignored);
+    if (saved && step >= 0)
+        flag_create(handover->dir, &handover->job, at_step, &ignored);
+    if (saved && worked && !flag_exists(handover->dir, &last_run, at_step))
+        flag_create(handover->dir, &handover->job, FLAG_PROGRESS, &ignored);
+    flag_create(handover->dir, &handover->job, FLAG_STOPPED, &ignored);
+}
+
+void handover_await_savers(const handover_t *handover, time_t end)
+{
+    deadline_t deadline = deadline_in(handover->patience);
+    if (!handover->dir)
+        return;
+    pause_for(SECONDS_TO_SETTLE);
+    while (flags_count(handover->dir, &handover->job, FLAG_SAVING)) {
+        if (!deadline_slice(&deadline) || (end && time(NULL) >= end - SECONDS_TO_REQUEUE)) {
+            warner_say(handover->warner,
+                       "another program of job %s is still saving, and there is no time to wait for it",
+                       handover->job.id);
+            return;
+        }
+        pause_for(SECONDS_BETWEEN_LOOKS);
+    }
+}
+
+static int check_progress(const handover_t *handover, rngckpt_error_t *err)
+{
+    job_t run = handover->job;
+    uint32_t idle = 0;
+    for (; handover->dir && flag_exists(handover->dir, &run, FLAG_STOPPED) &&
+           !flag_exists(handover->dir, &run, FLAG_PROGRESS);
+         run.restart--)
+        if (++idle > handover->idle_limit)
+            return error_set(
+                err, RNGCKPT_ERR_LIMIT,
+                "it has stopped %u times in a row without progress; give it more time before the stop signal", idle);
+    return 0;
+}
+
+run_state_t handover_requeue(const handover_t *handover)
+{
+    rngckpt_error_t err;
+    rngckpt_error_t ignored;
+    run_t run = {0};
+    int code = run_look_up(&handover->job, &run, &err);
+    if (!code && run.state != RUN_GOING)
+        return run.state;
+    if (!code && !run.batch)
+        code = error_set(&err, RNGCKPT_ERR_USAGE, "only a job from sbatch can be");
+    if (!code) {
+        handover_await_savers(handover, run.end);
+        code = check_progress(handover, &err) ? err.code : run_requeue(&run, &err);
+        /* Someone else may have ended or requeued it in the meantime. */
+        if (run_look_up(&handover->job, &run, &ignored) && !code)
+            return RUN_REQUEUED;
+        if (run.state != RUN_GOING || !code)
+            return run.state == RUN_GOING ? RUN_REQUEUED : run.state;
+    }
+    warner_say(handover->warner, "job %s cannot be requeued: %s", handover->job.id, err.text);
+    if (!run.batch)
+        return RUN_GOING;
+    pause_for(SECONDS_TO_SETTLE);
+    return run_cancel(&run, &ignored) ? RUN_GOING : RUN_ENDED;
+}
+
+void handover_report(const handover_t *handover, run_state_t state, bool saved)
+{
+    const char *id = handover->job.id;
+    const char *fate = state == RUN_TIMED_OUT ? "reached its time limit" : "stopped unfinished";
+    if (state == RUN_REQUEUED && saved)
+        warner_say(handover->warner, "job %s saved on notice and is requeued", id);
+    else if (state == RUN_REQUEUED)
+        warner_say(handover->warner, "job %s had the stop signal before it could save, and is requeued", id);
+    else if (handover->dir)
+        warner_say(handover->warner, "job %s %s and is not requeued; to go on from its %s, submit it again with %s=%s",
+                   id, fate, saved ? "save" : "last checkpoint", handover->dir_option, handover->dir);
+    else
+        warner_say(handover->warner, "job %s %s and is not requeued; to go on, submit it again", id, fate);
+}

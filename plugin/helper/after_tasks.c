@@ -1,0 +1,157 @@
+/* What is due when tasks have ended: a requeue that no relay has made, lines for the user, and cleaning up. */
+#include "base/text.h"
+#include "helper/helper.h"
+#include "store/flag_files.h"
+#include "store/search.h"
+#include "variables.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <unistd.h>
+
+#define FLAG_TOLD "told"
+
+enum {
+    SECONDS_FOR_SIGTERM = 3
+};
+
+static bool has_flag(const helper_t *helper, const char *what)
+{
+    return flag_exists(helper->job_dir.text, &helper->handover.job, what);
+}
+
+/* Only the first node to create the step's flag file prints the message. A script that ends with its step shares one
+ * message with it. */
+static bool is_first_to_report(const helper_t *helper)
+{
+    rngckpt_error_t err;
+    const job_t *job = &helper->handover.job;
+    const char *dir = helper->dir.text;
+    char what[64];
+    text_format(what, sizeof what, FLAG_TOLD ".%s", helper->step);
+    if (flag_create(dir, job, what, &err) == RNGCKPT_ERR_BUSY)
+        return false;
+    return flag_create(dir, job, FLAG_TOLD, &err) != RNGCKPT_ERR_BUSY ||
+           !flag_exists(dir, job, FLAG_TOLD "." HELPER_SCRIPT_STEP);
+}
+
+static void report_failure(const helper_t *helper, bool has_marks)
+{
+    rngckpt_error_t err;
+    found_t found;
+    const char *dir = helper->dir.text;
+    if (!path_is_dir(dir) || !is_first_to_report(helper))
+        return;
+    if (search_dir(dir, helper->user, &found, &err) == 0)
+        warner_say(helper->user, "a task failed; the newest complete checkpoint is %s (step %lld)", found_path(&found),
+                   (long long)found.head.save.step);
+    else if (err.code == RNGCKPT_NONE && has_marks)
+        warner_say(helper->user, "a task failed; the ranks' last marks are kept in %s", dir);
+    else
+        warner_say(helper->user, "a task failed; %s", err.text);
+}
+
+static void requeue(const helper_t *helper, bool saved)
+{
+    helper_t waiting_here = *helper;
+    sigset_t term;
+    sigemptyset(&term);
+    sigaddset(&term, SIGTERM);
+    handover_record(&helper->handover, saved, true, -1);
+    /* Programs without a relay say in their own directory that they are saving. */
+    waiting_here.handover.dir = helper->dir.text;
+    if (flags_count(helper->dir.text, &helper->handover.job, FLAG_SAVING)) {
+        handover_await_savers(&waiting_here.handover, 0);
+        waiting_here.handover.patience = 0;
+    }
+    waiting_here.handover.dir = helper->handover.dir;
+    /* Until the signal arrives, keep the script from going on as if the program had finished. */
+    if (stop_requeue(&waiting_here) == BESIDE_JOB_ENDS && !helper->script)
+        sigtimedwait(&term, NULL, &(struct timespec){.tv_sec = SECONDS_FOR_SIGTERM});
+}
+
+static int open_periodic(const helper_t *helper, path_t *path)
+{
+    rngckpt_error_t ignored;
+    if (path_format(path, &ignored, "%s/periodic", helper->dir.text))
+        return -1;
+    return open(path->text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+/* The script can end with status 0 while the job is being requeued or cancelled, or after a step has failed. */
+static void remove_periodic(const helper_t *helper)
+{
+    rngckpt_error_t ignored;
+    run_t run;
+    path_t path;
+    int fd = open_periodic(helper, &path);
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    if (!listing)
+        return;
+    if (!flag_exists(helper->dir.text, &helper->handover.job, FLAG_TOLD) &&
+        !run_look_up(&helper->handover.job, &run, &ignored) && run.state == RUN_GOING) {
+        for (const struct dirent *file; (file = readdir(listing));)
+            unlinkat(fd, file->d_name, 0);
+        rmdir(path.text);
+    }
+    closedir(listing);
+}
+
+static void end_script(const helper_t *helper, bool failed, bool used)
+{
+    rngckpt_error_t err;
+    const handover_t *handover = &helper->handover;
+    bool stopped = has_flag(helper, FLAG_STOPPED);
+    run_t run;
+    if (stopped || has_flag(helper, FLAG_UNFINISHED)) {
+        if (run_look_up(&handover->job, &run, &err))
+            warner_say(helper->user, "job %s stopped unfinished, and whether it is requeued is unknown: %s",
+                       handover->job.id, err.text);
+        else
+            handover_report(handover, run.state, has_flag(helper, FLAG_SAVED));
+    } else if (!failed) {
+        remove_periodic(helper);
+        flags_remove(helper->dir.text, &handover->job);
+        flags_remove(helper->job_dir.text, &handover->job);
+    } else if (used && !run_look_up(&handover->job, &run, &err) && run.state == RUN_TIMED_OUT) {
+        handover_report(handover, run.state, false);
+    }
+}
+
+/* A script often has steps that save nothing, so inside one only its own end judges whether the flag was used. */
+static void end_step(const helper_t *helper, unsigned duties)
+{
+    rngckpt_error_t ignored;
+    const job_t *job = &helper->handover.job;
+    bool used = has_flag(helper, FLAG_USED);
+    if (!used && (duties & DUTY_USED || flag_exists(helper->dir.text, job, FLAG_USED))) {
+        used = true;
+        if (!helper->script && env_text(VARIABLE_IN_BATCH) && !env_text(VARIABLE_UNASKED))
+            flag_create(helper->job_dir.text, job, FLAG_USED, &ignored);
+    }
+    if (!used && (helper->script || !env_text(VARIABLE_IN_BATCH)) && !env_text(VARIABLE_UNASKED) &&
+        !has_flag(helper, FLAG_STOPPED))
+        warner_say(helper->user,
+                   "warning: --rng-ckpt was given, but nothing used it, so no random state was saved; it takes a "
+                   "Lightning Trainer, or calls to the rngckpt library");
+    if (helper->script)
+        end_script(helper, duties & DUTY_FAILED, used);
+}
+
+void after_tasks(const helper_t *helper, unsigned duties, bool has_marks)
+{
+    const job_t *job = &helper->handover.job;
+    char saving[64];
+    text_format(saving, sizeof saving, FLAG_SAVING "%s.", helper->step);
+    if (duties & DUTY_NOT_SAVING)
+        flags_take(helper->job_dir.text, job, saving);
+    bool asked = duties & DUTY_FIRST && flag_take(helper->dir.text, job, FLAG_REQUEUE);
+    if (asked || duties & DUTY_REQUEUE)
+        requeue(helper, asked || duties & DUTY_SAVED);
+    /* An end by the stop is no failure to report. */
+    if (duties & DUTY_FAILED && !(has_flag(helper, FLAG_STOPPED) && (helper->script || env_text(VARIABLE_IN_BATCH))))
+        report_failure(helper, has_marks);
+    if (duties & DUTY_FIRST)
+        end_step(helper, duties);
+}

@@ -1,0 +1,51 @@
+/* The relay: the top process of a task, with the user's program as its child.
+ *
+ * Under proctrack/cgroup Slurm signals only a task's top process, which is often torchrun or a shell that would die of
+ * the stop signal, or a program that is not ready for it. The relay passes every signal on, with one exception: it
+ * holds a stop signal for as long as its child has no handler for it. And it tells every context of the library in the
+ * task that the signal has come. When a program has stopped, the relay has the job requeued, and keeps the task alive
+ * until then. Otherwise it ends as its child did.
+ *
+ * It is a fork of the task's process, with the user's ids, and runs no other program in its place. */
+#ifndef RNGCKPT_PLUGIN_RELAY_RELAY_H
+#define RNGCKPT_PLUGIN_RELAY_RELAY_H
+
+#include "base/error.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+#define RELAY_NAME_SIZE 48
+
+/* For task_exit, which finishes the work of a relay that was killed. */
+typedef struct {
+    bool used;    /* a context has connected */
+    bool saving;  /* a requeue waits for this task */
+    bool requeue; /* one is due */
+    bool saved;   /* after a save */
+} relay_report_t;
+
+typedef struct {
+    const char *helper;
+    const char *const *environment; /* the helper's */
+    const char *step;
+    bool script;
+    uint32_t rank;
+    uint64_t stop_signals;
+    relay_report_t *report;       /* in shared memory */
+    atomic_flag *requeue_claimed; /* likewise: of a node's tasks that the stop signal kills, only one acts */
+} relay_options_t;
+
+/* Fork. The parent becomes the relay and never returns. The child gets the name of the relay's socket. After a failure
+ * the caller goes on without a relay. */
+int relay_start(const relay_options_t *options, char name[RELAY_NAME_SIZE], rngckpt_error_t *err);
+
+/* The relay's life, with all signals blocked and these descriptors open. */
+enum {
+    RELAY_LISTENER_FD = 3,
+    RELAY_SIGNALS_FD
+};
+__attribute__((noreturn)) void relay_run(const relay_options_t *options, pid_t child);
+
+#endif
