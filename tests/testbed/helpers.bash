@@ -50,7 +50,7 @@ teardown() {
     for node in n1 n2; do power on $node; done
     scancel --me
     states=$(sinfo -h -o %T)
-    if [[ $states == *drain* ]]; then on head 'scontrol update nodename=n[1-2] state=resume' || true; fi
+    if [[ $states == *drain* ]]; then on head "scontrol update nodename=$(sinfo -h -t drain -o %N) state=resume"; fi
     wait_until nodes_are_idle
     [[ $states != *drain* ]]
 }

@@ -48,5 +48,5 @@ go_on() { srun --rng-ckpt=state -n "$1" driver unmark "draw,$2" print | results;
     on head "fsfreeze -f /shared"
     scancel "$id"
     wait_until job_has_ended "$id"
-    wait_until nodes_are_idle
+    expect "$(sinfo -h -R)" ""
 }

@@ -39,6 +39,9 @@ survives_early_signal() {
     id=$(submit --rng-ckpt -N2 -n4 --time=20 --signal=USR1@300 "srun driver $work")
     wait_until has_lines 1 listening job.out
     scontrol update job "$id" TimeLimit=5
+    # With so short a limit, the second run would get the signal at once too.
+    wait_until has_lines 1 "stopped at" job.out
+    on head "scontrol update job $id TimeLimit=20"
     stops_and_ends_exact
 }
 
