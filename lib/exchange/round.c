@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
     header_t header;
     char text[sizeof((rngckpt_error_t){0}.text)];
-} notice_t;
+} brief_t;
 
 static const char *const purposes[PURPOSE_COUNT] = {
     "making its first call",
@@ -68,14 +68,14 @@ void round_reply_all(rngckpt_buffer_t *replies, uint32_t world_size, const void 
         replies[rank] = (rngckpt_buffer_t){data, size};
 }
 
-static rngckpt_buffer_t write_notice(notice_t *notice, header_t header, const rngckpt_error_t *err)
+static rngckpt_buffer_t write_brief(brief_t *brief, header_t header, const rngckpt_error_t *err)
 {
     size_t size = err->code ? strlen(err->text) : 0;
-    notice->header = header;
-    notice->header.code = err->code;
-    notice->header.rank = err->rank;
-    memcpy(notice->text, err->text, size);
-    return (rngckpt_buffer_t){notice, sizeof header + size};
+    brief->header = header;
+    brief->header.code = err->code;
+    brief->header.rank = err->rank;
+    memcpy(brief->text, err->text, size);
+    return (rngckpt_buffer_t){brief, sizeof header + size};
 }
 
 /* Split the header off `message`, and take over the error that it carries. */
@@ -190,7 +190,7 @@ int round_run(channel_t *channel, round_t *round, rngckpt_error_t *err)
 {
     const rngckpt_exchange_t *exchange = &channel->exchange;
     header_t header = {.purpose = round->purpose, .step = round->step, .held = round->hold, .tag = channel->tag};
-    notice_t notice;
+    brief_t brief;
     rngckpt_error_t cause;
     if (channel->broken.code) {
         *err = channel->broken;
@@ -206,7 +206,7 @@ int round_run(channel_t *channel, round_t *round, rngckpt_error_t *err)
     }
     if (channel->out.failed && !err->code)
         (void)error_memory(err);
-    rngckpt_buffer_t message = err->code ? write_notice(&notice, header, err) : bytes_view(&channel->out);
+    rngckpt_buffer_t message = err->code ? write_brief(&brief, header, err) : bytes_view(&channel->out);
 
     error_clear(err);
     error_clear(&cause);
@@ -217,7 +217,7 @@ int round_run(channel_t *channel, round_t *round, rngckpt_error_t *err)
         bool failed = judge(channel, round, err) != 0;
         header = (header_t){.held = round->held && !failed, .allowance = channel->pmix ? pmix_link_allowance() : 0};
         if (failed || wrap_replies(channel, header, err)) {
-            message = write_notice(&notice, header, err);
+            message = write_brief(&brief, header, err);
             round_reply_all(channel->requests, exchange->world_size, message.data, message.size);
         }
     }

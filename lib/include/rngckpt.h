@@ -173,14 +173,14 @@ RNGCKPT_API const uint8_t *rngckpt_new_rank_seed(const rngckpt_t *ctx);
 
 /* ---- Marks: each rank at its own pace. None of these calls is collective. ---- */
 
-/* Copy the registered states to memory that outlives the task. The plugin stores the last whole mark in the job's
+/* Copy the registered states to memory that outlives the task. The plugin stores the last complete mark in the job's
  * directory however the task ends. */
 RNGCKPT_API int rngckpt_mark(rngckpt_t *ctx, int64_t step, rngckpt_error_t *err);
 
 /* Write the last mark to the job's directory now, so that it survives the loss of the node. */
 RNGCKPT_API int rngckpt_store_mark(rngckpt_t *ctx, rngckpt_error_t *err);
 
-/* Set every registered generator from this rank's last whole mark, and `step` to the mark's. Returns RNGCKPT_NONE if
+/* Set every registered generator from this rank's last complete mark, and `step` to the mark's. Returns RNGCKPT_NONE if
  * there is no mark, or if it is older than what rngckpt_restore has set. On failure no generator has changed. */
 RNGCKPT_API int rngckpt_restore_mark(rngckpt_t *ctx, int64_t *step, rngckpt_error_t *err);
 

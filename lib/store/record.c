@@ -113,7 +113,7 @@ static int start_anew(const char *path, bytes_t *out, rngckpt_error_t *damage, r
     return 0;
 }
 
-/* Only a file that ends in a whole line of plain text can be added to. */
+/* Only a file that ends in a complete line of plain text can be added to. */
 static bool can_append(const char *path)
 {
     file_t file;

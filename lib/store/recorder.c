@@ -26,7 +26,7 @@ static void confirm(recorder_t *recorder)
 }
 
 /* The lock goes with a directory that is removed, so it is taken again. */
-static void notice_removal(recorder_t *recorder)
+static void check_removal(recorder_t *recorder)
 {
     if (!recorder->recorded || path_exists(recorder->path.text) || errno != ENOENT)
         return;
@@ -42,7 +42,7 @@ int recorder_announce(recorder_t *recorder, const path_t *checkpoint, const char
     path_t lock;
     if (!settings->dir.text[0])
         return 0;
-    notice_removal(recorder);
+    check_removal(recorder);
     if (recorder->recorded && strcmp(recorder->last.checkpoint.text, checkpoint->text) == 0) {
         confirm(recorder);
         return 0;

@@ -42,7 +42,7 @@ resumes_exactly() {
 export OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_pml=ob1 OMPI_MCA_mpi_yield_when_idle=1 \
     OMPI_MCA_oob_tcp_if_include=lo OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 
-@test "MPI: the example stops on notice, is requeued and ends exact" {
+@test "MPI: the example stops on a signal, is requeued and ends exact" {
     build mpi examples/c/mpi.c mpicc
     mkdir whole
     expected=$(cd whole && srun --rng-ckpt -N2 -n4 mpi 400 | results)
@@ -51,7 +51,7 @@ export OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_pml=ob1 OMP
     wait_until test -e model.bin
     scancel --signal=USR1 "$id"
     finish "$id"
-    expect "$(count "saved on notice and is requeued" job.out)" 1
+    expect "$(count "^rng-ckpt: job .* is requeued" job.out)" 1
     expect "$(results job.out)" "$expected"
 }
 

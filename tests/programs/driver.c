@@ -95,7 +95,7 @@ static void resume(void)
         printf("resumed at %" PRId64 "\n", step);
 }
 
-/* A whole job: checkpoints at each multiple of `every` (never, for 0) and on notice. */
+/* A job: checkpoints at each multiple of `every` (never, for 0) and on a stop signal. */
 static void loop(const char *name, long steps, long every, long pause_ms, int ask)
 {
     resume();
