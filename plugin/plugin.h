@@ -23,6 +23,8 @@ void mpi_change(bool wanted);
 /* step.c: in slurmstepd, as root. */
 typedef struct {
     relay_report_t relay;
+    pid_t pid;
+    bool seen_ended;
     bool marks_due; /* it has ended, and its marks are not stored yet */
 } task_t;
 

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "helper/arguments.h"
 #include "plugin.h"
+#include "relay/proc.h"
 
 #include <dlfcn.h>
 #include <grp.h>
@@ -28,6 +29,11 @@
 /* Shares of the budget. Before the last task, no helper starts after the first or runs past the second. */
 #define SHARE_TO_START_EARLY 0.1
 #define SHARE_TO_END_EARLY 0.4
+
+enum {
+    HELPER_TRIES = 20,
+    MILLISECONDS_FOR_SIBLINGS = 100
+};
 
 typedef struct {
     uid_t uid;
@@ -95,11 +101,12 @@ static bool run_helper(spank_t spank, const config_t *config, const step_t *step
     const char *argv[] = {config->helper, HELPER_AFTER_TASKS, name, duties, marks, limit, NULL};
     helper_environment_make(&environment, config, step_variable, spank);
     process_t helper = {argv, environment.list, seconds, step->marks, become_user, &user};
-    /* The job's SIGKILL cannot be blocked, but the helper's work can be done again. */
+    /* The job's SIGKILL cannot be blocked, but the helper's work can be done again. After KillWait, slurmd sends one
+     * each second for ten seconds, and then one in ten. */
     int status = 128 + SIGKILL;
     bool spoke = false;
     double start = clock_seconds();
-    for (int tries = 0; tries < 3 && status == 128 + SIGKILL && helper.timeout > 0; tries++) {
+    for (int tries = 0; tries < HELPER_TRIES && status == 128 + SIGKILL && helper.timeout > 0; tries++) {
         status = run_and_print(&helper, &spoke, &err);
         helper.timeout = seconds - (clock_seconds() - start);
     }
@@ -143,6 +150,31 @@ static bool has_marks(const step_t *step, uint32_t index)
     return data >= start && data < start + MARK_REGION_SIZE;
 }
 
+static void note_end(const step_t *step, uint32_t index)
+{
+    task_t *task = &step->shared->tasks[index];
+    if (!task->seen_ended)
+        task->marks_due = has_marks(step, index);
+    task->seen_ended = true;
+}
+
+/* A job's tasks are killed together, but slurmstepd reports them one by one. The first helper takes the marks of all,
+ * while there is still time before SIGKILL. */
+static void note_ended_siblings(spank_t spank, const step_t *step, bool wait)
+{
+    if (wait && step->shared->tasks_left)
+        poll(NULL, 0, MILLISECONDS_FOR_SIBLINGS);
+    for (uint32_t i = 0; i < step->task_count; i++) {
+        const task_t *task = &step->shared->tasks[i];
+        uint32_t index = 0;
+        if (task->seen_ended || spank_get_item(spank, S_JOB_PID_TO_LOCAL_ID, task->pid, &index) || index != i)
+            continue;
+        proc_status_t status = proc_status(task->pid);
+        if (status.known && !status.alive)
+            note_end(step, i);
+    }
+}
+
 static void note_what_is_due(spank_t spank, const step_t *step)
 {
     int index = 0;
@@ -153,7 +185,9 @@ static void note_what_is_due(spank_t spank, const step_t *step)
         return;
     task_t *task = &step->shared->tasks[index];
     bool first_failure = status != 0 && !step->shared->task_failed; /* it stands for all of this node */
-    task->marks_due = has_marks(step, (uint32_t)index);
+    note_end(step, (uint32_t)index);
+    if (task->marks_due && status != 0)
+        note_ended_siblings(spank, step, first_failure);
     step->shared->task_failed |= status != 0;
     step->shared->duties |= (first_failure ? DUTY_FAILED : 0) | (rank == 0 ? DUTY_FIRST : 0) |
                             (rank == 0 && task->relay.used ? DUTY_USED : 0) |

@@ -36,8 +36,10 @@ static void pass_mark_memory(spank_t spank, const step_t *step)
     char value[32] = "none"; /* the variable also tells the library that task_exit will run */
     int index = 0;
     int fd = step->marks < 0 ? -1 : fcntl(step->marks, F_DUPFD, FIRST_SPARE_FD);
-    if (fd >= 0 && spank_get_item(spank, S_TASK_ID, &index) == ESPANK_SUCCESS)
+    if (fd >= 0 && spank_get_item(spank, S_TASK_ID, &index) == ESPANK_SUCCESS) {
         text_format(value, sizeof value, "%d:%d", fd, index);
+        step->shared->tasks[index].pid = getpid();
+    }
     spank_setenv(spank, MARK_VARIABLE, value, 1);
 }
 

@@ -137,6 +137,19 @@ seen() { srun "${@:2}" sh -c "echo \${$1-unset}" 2>/dev/null; }
     (($(wc -l <helpers) <= 4))
 }
 
+# bats test_tags=full
+@test "marks are stored although the SIGKILL of a cancelled job hits the helper again and again" {
+    printf '#!/bin/sh\n[ "$1 $2" != "after-tasks 0" ] || sleep 3 || kill -KILL $$\nexec %s "$@"\n' \
+        "$RNGCKPT_CLUSTER/prefix/libexec/rng-ckpt/task-exit" >helper
+    chmod 755 helper
+    configure_plugin "helper=$PWD/helper"
+    id=$(submit --rng-ckpt=state -N1 -n8 "srun sh -c 'trap \"\" TERM; exec driver mark say,marked await,go'")
+    wait_until has_lines 8 marked job.out
+    scancel "$id"
+    wait_until job_has_ended "$id"
+    expect "$(find state -name 'rank-*.json' | wc -l) $(sinfo -h -t drain -o %N)" "8 "
+}
+
 @test "python=off leaves PYTHONPATH alone, and shim= names what is added" {
     export PYTHONPATH=/mine
     configure_plugin shim=/site/shim
