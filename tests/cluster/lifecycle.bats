@@ -123,7 +123,7 @@ ends_exact() {
 
 @test "a user other than root, with --export=NONE" {
     id=$(as_user sbatch --parsable --requeue --open-mode=append -o job.out --rng-ckpt "$(no_export)" -N2 -n4 \
-        --wrap "export SLURM_CONF=$SLURM_CONF; ${job//driver/$programs/driver}")
+        --wrap "export SLURM_CONF=$SLURM_CONF PATH=$PATH; ${job//driver/$programs/driver}")
     wait_until has_lines 1 waiting job.out
     scontrol requeue "$id"
     ends_exact

@@ -29,7 +29,7 @@ show='echo "$RNGCKPT_DIR $RNGCKPT_RESTART ${PMIX_RANK:+pmix}"'
 }
 
 @test "--export=NONE loses nothing, in the script or in its steps" {
-    finish "$(submit --rng-ckpt=state "$(no_export)" "$show; export SLURM_CONF=$SLURM_CONF; cd /; srun /bin/bash -c '$show'")"
+    finish "$(submit --rng-ckpt=state "$(no_export)" "$show; export SLURM_CONF=$SLURM_CONF PATH=$PATH; cd /; srun /bin/bash -c '$show'")"
     expect "$(count "^$PWD/state 0 $" job.out)" 1
     expect "$(count "^$PWD/state 0 pmix$" job.out)" 1
 }
@@ -130,7 +130,7 @@ END
     names='env | cut -d= -f1 | sort; echo "${SLURM_MPI_TYPE:-} ${PYTHONPATH:-}"; ls /proc/$$/fd'
     run srun bash -c "$names" --rng-ckpt
     expect "$output" "$(SLURM_CONF=$PWD/bare.conf srun bash -c "$names")"
-    expect "$(grep -v RNGCKPT_CLUSTER <<<"$output" | grep -v RNGCKPT_PYTHON | grep -c -e RNGCKPT -e PMIX_RANK -e /shim -e ^100$)" 0
+    expect "$(grep -vx 'RNGCKPT_\(CLUSTER\|PYTHON\|SLURM\)' <<<"$output" | grep -c -e RNGCKPT -e PMIX_RANK -e /shim -e ^100$)" 0
     run srun echo --rng-ckpt
     expect "$output" --rng-ckpt
     expect "$(ls -A)" bare.conf
