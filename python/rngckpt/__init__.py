@@ -7,7 +7,7 @@ import importlib
 from typing import Any
 
 from ._api import latest, register, restore, save, should_stop
-from ._messages import Error, ResumeWarning
+from ._base.errors import Error, ResumeWarning
 
 __all__ = ["Error", "ResumeWarning", "latest", "register", "restore", "save", "should_stop"]
 

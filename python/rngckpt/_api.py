@@ -6,12 +6,14 @@ are those of torch.distributed if it has been started, and otherwise the tasks o
 
 from __future__ import annotations
 
-import operator
 import os
 from typing import Any, NamedTuple, Union
 
-from . import _library, _process, _registry, _training
-from ._messages import Error
+from ._base.errors import Error
+from ._generators import registry
+from ._native import signals
+from ._session.stores import Beside
+from ._torch.tracking import program
 
 Checkpoint = Union[str, bytes, "os.PathLike[str]", "os.PathLike[bytes]", None]
 
@@ -21,30 +23,13 @@ class Latest(NamedTuple):
     step: int
 
 
-def _path(checkpoint: Checkpoint) -> bytes | None:
-    if checkpoint is None:
-        return None
-    if not isinstance(checkpoint, (str, bytes, os.PathLike)) or b"\0" in os.fsencode(checkpoint):
-        raise Error(f"a checkpoint is a path or None, not {checkpoint!r:.80}")
-    return os.fsencode(checkpoint)
-
-
-def _step(step: Any) -> int:
-    try:
-        if not isinstance(step, bool) and 0 <= operator.index(step) <= 2**53:
-            return operator.index(step)
-    except TypeError:
-        pass
-    raise Error(f"a step is an integer from 0 to 2**53, not {step!r:.80}")
-
-
 def register(name: str, generator: Any) -> None:
     """Save and restore `generator` under `name` from now on.
 
     It is a `random.Random`, a NumPy `Generator`, `RandomState` or `BitGenerator`, a `torch.Generator`, or any object
     with `state_dict` and `load_state_dict`. The global generators of random, NumPy and torch need no registering.
     """
-    _registry.add(name, generator)
+    registry.add(name, generator)
 
 
 def save(checkpoint: Checkpoint, step: int) -> None:
@@ -52,17 +37,18 @@ def save(checkpoint: Checkpoint, step: int) -> None:
 
     Put the checkpoint itself in place afterwards, by a rename.
     """
-    context = _process.context()
-    path, number = None, 0
-    with context.failing_together():
-        path, number = _path(checkpoint), _step(step)
-        _training.program.put(context, _training.program.capture(context))
-    context.save(path, number)
+    was_off = program.guard.off
+    try:
+        program.save(Beside(checkpoint), step)
+    except Error:
+        if was_off or not program.guard.off:
+            raise
+        program.save(Beside(checkpoint), step)  # the generators alone, since the program counts on a manifest
 
 
 def latest() -> Latest | None:
-    """The `(checkpoint, step)` of the job's last whole save, or None on a first run."""
-    found = _process.context().latest()
+    """The `(checkpoint, step)` of the job's last complete save, or None on a first run."""
+    found = program.latest()
     return Latest(found[0] or None, found[1]) if found else None
 
 
@@ -72,28 +58,14 @@ def restore(checkpoint: Checkpoint, step: int | None = None) -> int | None:
     Raises `Error` on every rank, with no generator changed, if any rank cannot. Warns and returns None if the
     checkpoint has no manifest, or in place of the error under RNGCKPT_ON_MISMATCH=warn.
     """
-    context = _process.context()
-    path, number = None, _library.ANY_STEP
-    with context.failing_together():
-        path, number = _path(checkpoint), _library.ANY_STEP if step is None else _step(step)
-    try:
-        entry = context.fetch(path, number)
-        _training.program.restore(context, entry)
-    except Error as error:
-        context.tolerate(error)
-        return None
-    return entry.step
+    return program.restore(Beside(checkpoint), step)
 
 
 def should_stop() -> bool:
-    """Call once in each turn of the loop. True on all ranks in the same turn, after any has had the warning signal.
+    """Call once in each turn of the loop. True on all ranks in the same turn, after any has had the stop signal.
 
     Then save and exit, and the job is requeued. RNGCKPT_SIGNAL lists the signals; the default is USR1.
     """
-    context = _process.context()
-    for number in _process.warning_signals():
-        _process.listen(number)
-    stop = context.should_stop()
-    if stop:
-        _training.note_stop()
-    return stop
+    for number in signals.stop_signals():
+        signals.listen(number)
+    return program.should_stop()

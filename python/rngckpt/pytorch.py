@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from . import _training
-from ._loader import Tracker
-from ._resumable import Resumable
+from ._torch.data.tracked import Position
+from ._torch.tracking import program
 
 __all__ = ["track"]
 
@@ -18,8 +18,4 @@ def track(*models_and_loaders: Any) -> Any:
     each loader wrapped: iterate the wrapper, and call its `set_epoch` at the start of each epoch.
     """
     models = tuple(each for each in models_and_loaders if not hasattr(each, "__iter__"))
-
-    def follow(loader: Any, label: str, speaks: bool) -> Resumable:
-        return Resumable(loader, Tracker(loader, label, avoid=models), speaks)
-
-    return _training.program.track(models_and_loaders, follow)
+    return program.track(models_and_loaders, functools.partial(Position, avoid=models))

@@ -25,21 +25,18 @@ need_cluster_packages() {
     need_packages slurmd slurmctld slurm-client slurm-wlm-basic-plugins munge procps
 }
 
-# What each Python holds, under the names of conda-forge and of PyPI. "old" is the oldest that is supported.
-conda_new=(python=3.12 pytorch-cpu lightning pytorch-lightning torchdata accelerate transformers numpy pytest ruff mypy
-    pip setuptools wheel)
-conda_old=(python=3.9 pytorch-cpu=2.3 pytorch-lightning=2.2 'numpy<2' pytest 'setuptools<80')
-pip_new=(torch lightning pytorch-lightning torchdata accelerate transformers numpy pytest ruff mypy setuptools wheel)
-
 conda_tool() { command -v micromamba || command -v mamba || command -v conda; }
 
-# make_python new|old: into the cache, unless it is there with the same list of packages.
+# make_python tested|oldest|latest: into the cache, unless it is there with the same list of packages.
 make_python() {
     local home=$cache/python-$1 tool wanted
-    if tool=$(conda_tool); then
-        if [[ $1 == new ]]; then wanted=("${conda_new[@]}"); else wanted=("${conda_old[@]}"); fi
-    else
-        wanted=("${pip_new[@]}")
+    mapfile -t wanted < <(grep -v '^#' "$root/etc/python/${1/latest/tested}.txt")
+    if [[ $1 == latest ]]; then
+        wanted=("${wanted[@]%%=*}")
+        rm -f "$home/.installed"
+    fi
+    if ! tool=$(conda_tool); then # PyPI has other names for these, and the interpreter is Debian's
+        mapfile -t wanted < <(printf '%s\n' "${wanted[@]}" | sed '/^python\b/d; s/^pytorch-cpu/torch/; s/=/==/')
     fi
     [[ $(cat "$home/.installed" 2>/dev/null) != "${wanted[*]}" ]] || return 0
     say "Installing into $home, which takes a few minutes: ${wanted[*]}"
@@ -60,10 +57,10 @@ test_python() {
     if [[ ${RNGCKPT_PYTHON:-} ]]; then
         command -v "$RNGCKPT_PYTHON" || die "RNGCKPT_PYTHON is $RNGCKPT_PYTHON, which cannot be run"
     else
-        echo "$cache/python-new/bin/python"
+        echo "$cache/python-tested/bin/python"
     fi
 }
 
 need_python() {
-    if [[ ${RNGCKPT_PYTHON:-} ]]; then test_python >/dev/null; else make_python new; fi
+    if [[ ${RNGCKPT_PYTHON:-} ]]; then test_python >/dev/null; else make_python tested; fi
 }

@@ -1,10 +1,11 @@
-"""Jobs in a plain loop, Fabric, Accelerate and Trainer, stopped at every checkpoint and resumed.
+"""One job in a plain loop, Fabric, Accelerate, Trainer and Lightning, stopped at every checkpoint and resumed.
 
     whole, outcomes = loops.check_here("Trainer", loops.NAMED["persistent workers"], True, directory)
 
 Without rng-ckpt each job resumes as its framework's manual advises. Call it on ranks that are running already.
 """
 
+import collections
 import dataclasses
 import gc
 import importlib
@@ -24,7 +25,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 import datasets_that_draw as data
 import ranks
 import rngckpt
-from cases import BATCH, Outcome, Result, digest, quiet, same
+from cases import BATCH, Outcome, Result, digest, make_trainer, quiet, same
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +42,14 @@ class Job:
     limit: Optional[int] = None
     epochs: int = 2
     batches: int = 3
+    quirk: Optional[str] = None  # see Net
+
+    @property
+    def shares_buffers(self):
+        return self.quirk != "own buffer"
+
+
+Memory = collections.namedtuple("Memory", "counts lists image")
 
 
 class Net(torch.nn.Module):
@@ -54,12 +63,29 @@ class Net(torch.nn.Module):
         self.register_buffer("centre", torch.zeros(data.WIDTH) if job.buffers else None)
         self.note = losses.append
         self.scale = 1.0
+        self.quirk, self.calls = job.quirk, 0
+        self.register_buffer("offset", torch.full((), float(rank)) if job.quirk == "own buffer" else None)
+        self.unreadable = random.SystemRandom() if job.quirk == "stateless" and rank else None
+        self.memory = ()
+
+    def odd_part(self):
+        self.calls += 1
+        if self.quirk == "freezing" and self.calls == 2:
+            self.drop.eval()
+            self.first.requires_grad_(False)
+        if self.quirk != "containers":
+            return 0 if self.offset is None else self.offset
+        image = torch.ones(1, 2, 2, 2).to(memory_format=torch.channels_last)
+        self.memory = memory = self.memory or Memory(collections.Counter(), collections.defaultdict(list), image)
+        memory.counts[self.calls % 2] += 1
+        memory.lists[self.calls].append(1)
+        return memory.counts.most_common()[0][1] + len(memory.lists) + memory.image.stride(1)
 
     def forward(self, x, return_loss=True):
         if self.centre is not None:
             self.centre.lerp_(x.mean(0), 0.1)
             x = x - self.centre
-        x = x + 0.05 * self.scale * (data.noise() + (self.rng.normal() if self.rng else 0))
+        x = x + self.odd_part() + 0.05 * self.scale * (data.noise() + (self.rng.normal() if self.rng else 0))
         loss = (self.last(self.drop(self.first(x).tanh())) - x.sum(1, keepdim=True)).pow(2).mean()
         self.note(loss.item())
         return {"loss": loss}
@@ -102,6 +128,8 @@ def _result(job, net, optimizer, losses, start, warnings):
 class Plain:
     """A loop of the user's own. Subclasses hand its parts to a framework."""
 
+    expects_position = True  # false where a test makes the restore fail
+
     def __init__(self, job, ours):
         self.job, self.ours, self.losses = job, ours, []
         data.seed_all(100 + rank_of(job))
@@ -113,7 +141,7 @@ class Plain:
     def set_up(self):
         self.loader, self.validation = _loaders(self.job, distribute=True)
         if self.job.ranks > 1:
-            self.model = torch.nn.parallel.DistributedDataParallel(self.net)
+            self.model = torch.nn.parallel.DistributedDataParallel(self.net, broadcast_buffers=self.job.shares_buffers)
         if self.ours:
             tracked = rngckpt.pytorch.track(self.model, self.loader, self.validation)
             self.model, self.loader, self.validation = tracked
@@ -175,7 +203,7 @@ class Plain:
         for epoch in range(first, job.epochs):
             if self.ours:
                 self.loader.set_epoch(epoch)
-                assert self.loader.position == done
+                assert self.loader.position == done or not self.expects_position
             batches = self.loader if self.ours else self.batches(epoch, done)
             for index, batch in itertools.islice(enumerate(batches, done), job.limit and job.limit - done):
                 stepped = self.learn(batch, index)
@@ -196,9 +224,9 @@ class Fabric(Plain):
 
     def set_up(self):
         size = self.job.ranks
-        self.fabric = importlib.import_module(self.package).Fabric(
-            accelerator="cpu", strategy="ddp" if size > 1 else "auto", devices=size
-        )
+        package = importlib.import_module(self.package)
+        strategy = package.strategies.DDPStrategy(broadcast_buffers=self.job.shares_buffers) if size > 1 else "auto"
+        self.fabric = package.Fabric(accelerator="cpu", strategy=strategy, devices=size)
         self.fabric.launch()
         self.model, self.optimizer = self.fabric.setup(self.net, self.optimizer)
         self.loader, self.validation = self.fabric.setup_dataloaders(*_loaders(self.job))
@@ -225,8 +253,9 @@ class Accelerate(Plain):
 
         # The seedable sampler is the best that Accelerate offers for resuming.
         settings = accelerate.DataLoaderConfiguration(use_seedable_sampler=self.job.loader != "generator", data_seed=5)
+        ddp = accelerate.DistributedDataParallelKwargs(broadcast_buffers=self.job.shares_buffers)
         self.accelerator = accelerator = accelerate.Accelerator(
-            cpu=True, gradient_accumulation_steps=self.job.accumulate, dataloader_config=settings
+            cpu=True, kwargs_handlers=[ddp], gradient_accumulation_steps=self.job.accumulate, dataloader_config=settings
         )
         self.model, self.optimizer, self.scheduler, self.loader, self.validation = accelerator.prepare(
             self.net, self.optimizer, self.scheduler, *_loaders(self.job, sharded=True)
@@ -275,6 +304,7 @@ class Trainer:
             "use_cpu": True,
             "ddp_backend": "gloo" if job.ranks > 1 else None,
             "ddp_find_unused_parameters": False,
+            "ddp_broadcast_buffers": job.shares_buffers,
             "per_device_train_batch_size": BATCH,
             "per_device_eval_batch_size": BATCH,
             "gradient_accumulation_steps": job.accumulate,
@@ -335,7 +365,53 @@ class Trainer:
         return start
 
 
+class Lightning:
+    def __init__(self, job, ours):
+        import pytorch_lightning as pl
+
+        class Module(Net, pl.LightningModule):
+            def training_step(self, batch, batch_idx):
+                return self(batch)
+
+            validation_step = training_step
+
+            def configure_optimizers(self):
+                optimizer = torch.optim.Adam(self.parameters(), lr=0.02)
+                scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.9 if job.scheduler else 1)
+                return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
+        self.job, self.ours, self.losses = job, ours, []
+        data.seed_all(100 + rank_of(job))
+        self.net = Module(job, rank_of(job), self.losses)
+
+    def run(self, directory, checkpoint):
+        import pytorch_lightning as pl
+
+        job, losses, start = self.job, self.losses, int(checkpoint.stem) if checkpoint else 0
+
+        def save(_self, trainer, *_):
+            if job.saves != "steps" or not trainer.fit_loop._should_accumulate():
+                trainer.save_checkpoint(directory / f"{start + len(losses):04}.ckpt")
+
+        saver = type("Saver", (pl.Callback,), {f"on_train_{'epoch' if job.saves == 'epochs' else 'batch'}_end": save})
+        options = {
+            "callbacks": [saver()] + [rngckpt.lightning.RNGCheckpoint()] * self.ours,
+            "strategy": pl.strategies.DDPStrategy(broadcast_buffers=job.shares_buffers) if job.ranks > 1 else "auto",
+            "max_epochs": job.epochs,
+            "limit_train_batches": job.limit,
+            "accumulate_grad_batches": job.accumulate,
+            "val_check_interval": 2 if job.validate == "steps" else None,
+            "enable_checkpointing": False,
+        }
+        loader, validation = _loaders(job)
+        trainer = make_trainer(pl, job.ranks, directory, **options)
+        trainer.fit(self.net, loader, validation if job.validate else [], ckpt_path=checkpoint)
+        self.optimizer = trainer.optimizers[0]
+        return start
+
+
 FRAMEWORKS = {"PyTorch": Plain, "Fabric": Fabric, "Accelerate": Accelerate, "Trainer": Trainer}
+INTEGRATIONS = {"Lightning": Lightning, **FRAMEWORKS}
 
 
 def train(framework, job, ours, directory, checkpoint=None):
@@ -346,7 +422,7 @@ def train(framework, job, ours, directory, checkpoint=None):
     directory.mkdir(parents=True, exist_ok=True)
     gc.collect()  # else a worker of this run may collect the last run's workers
     with ranks.heard() as warnings:
-        loop = FRAMEWORKS.get(framework, framework)(job, ours)
+        loop = INTEGRATIONS.get(framework, framework)(job, ours)
         start = loop.run(directory, checkpoint)
     if job.ranks > 1:
         dist.barrier()

@@ -1,5 +1,6 @@
 """rngckpt.save, latest, restore, register and should_stop, alone and over torch.distributed."""
 
+import datetime
 import json
 import os
 import random
@@ -17,7 +18,7 @@ import torch.distributed as dist
 import ranks
 import rngckpt
 from datasets_that_draw import noise, seed_all
-from rngckpt import _exchange
+from rngckpt._torch.ranks import Ranks, StoreGroup
 
 
 class Counter:
@@ -72,7 +73,7 @@ def test_each_rank_goes_on_with_its_own_streams(size):
     assert ranks.run(size, restore) == unsaved
     assert ranks.run(size, restore, None) != unsaved
     manifest = json.loads(Path("model.pt.rng.json").read_text())
-    assert size == 1 or manifest["exchange"] == "torch.distributed"
+    assert size == 1 or manifest["exchange"] == "direct"
     assert {"python.random", "numpy.global", "torch.cpu", "own"} <= set(manifest["ranks"][-1]["states"])
 
 
@@ -221,44 +222,63 @@ def test_all_ranks_stop_in_the_same_turn():
     assert turn >= 20
 
 
-def test_messages_of_every_size_arrive_even_after_torchs_group_has_ended():
+def test_saves_go_on_after_torchs_group_has_ended():
     def job(rank):
-        group, results = _exchange.Group(), []
-        for size in (0, 1, 247, 248, 249, 256, 300_000):
-            mine = random.Random(rank).randbytes(size * rank)
-            results.append(group.scatter(group.gather(mine)) == mine)
-            if size == 248:
-                dist.barrier()
-                dist.destroy_process_group()
-        return results
-
-    assert ranks.run(3, job) == [[True] * 7] * 3
-
-
-@pytest.mark.parametrize("cut_off", [(0, 1, 2), (1,)])
-def test_where_gloo_cannot_connect_the_store_carries_the_messages(cut_off):
-    def job(rank):
+        rngckpt.save("c", 1)
         dist.barrier()
-        if rank in cut_off:
-            os.environ["GLOO_SOCKET_IFNAME"] = "no-such-interface"
-        group = _exchange.Group()
-        group.timeout = 10
-        messages = [random.Random(rank).randbytes(size) for size in (0, 1, 0, (4 << 20) + 1, 7)]
+        dist.destroy_process_group()
+        rngckpt.save("c", 2)
+        return rngckpt.restore("c")
+
+    assert ranks.run(3, job) == [2] * 3
+
+
+def test_the_store_carries_messages_of_every_size():
+    def job(rank):
+        group = StoreGroup(dist.group.WORLD)
+        messages = [random.Random(rank).randbytes(size) for size in (0, 1, 0, 4 << 20, (4 << 20) + 1, 7)]
         return [group.scatter(group.gather(mine)) == mine for mine in messages]
 
-    assert ranks.run(3, job) == [[True] * 5] * 3
+    assert ranks.run(3, job) == [[True] * 6] * 3
 
 
-def test_a_rank_may_come_later_than_gloo_had_to_connect():
+def _sockets():
+    return sum("socket" in os.path.realpath(path) for path in Path("/proc/self/fd").iterdir())
+
+
+def test_a_leaf_of_the_tree_holds_one_more_socket():
+    def job(_rank):
+        dist.barrier()
+        before = _sockets()
+        rngckpt.save("c", 1)
+        return _sockets() - before
+
+    assert ranks.run(5, job) == [4, 1, 1, 1, 1]
+
+
+def test_with_a_bad_address_the_store_takes_over_and_rank_0_says_so():
+    def job(rank):
+        with ranks.heard() as texts:
+            return save(rank), texts
+
+    (_, (text,)), (_, others) = outcomes = ranks.run(2, job, environment={"RNGCKPT_ADDRESS": "no such host"})
+    assert ("RNGCKPT_ADDRESS" in text, others) == (True, [])
+    assert json.loads(Path("model.pt.rng.json").read_text())["exchange"] == "torch.distributed"
+    assert ranks.run(2, restore) == [result for result, _ in outcomes]
+
+
+@pytest.mark.parametrize(
+    ("hours", "environment", "seconds"), [(3, {}, 10800), (0.01, {}, 1800), (3, {"RNGCKPT_TIMEOUT": "70"}, 70)]
+)
+def test_we_wait_as_long_as_the_programs_own_group_unless_told(hours, environment, seconds):
     def job(rank):
         dist.barrier()
-        _exchange._CONNECT_SECONDS = 1.0
-        group = _exchange.Group()
-        group.gather(b"")
-        time.sleep(1.5 * rank)
-        return group.scatter(group.gather(bytes([rank])))
+        dist.destroy_process_group()
+        timeout = datetime.timedelta(hours=hours)
+        dist.init_process_group("gloo", Path("store").absolute().as_uri(), timeout, 2, rank)
+        return Ranks().context().group.timeout
 
-    assert ranks.run(2, job) == [b"\0", b"\1"]
+    assert ranks.run(2, job, environment=environment) == [seconds] * 2
 
 
 def python(code, **environment):

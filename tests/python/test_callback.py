@@ -18,7 +18,8 @@ import datasets_that_draw as data
 import ranks
 import rngckpt
 from cases import Case
-from rngckpt.lightning import RNGCheckpoint, _private
+from rngckpt._torch.model.buckets import BucketLayout
+from rngckpt.lightning import RNGCheckpoint
 
 STEPS = Case(saves=("steps",))
 MIDDLE = "whole/00-002-steps.ckpt"
@@ -286,8 +287,8 @@ def test_a_rank_that_comes_too_late_costs_no_checkpoint():
 
     case = Case(ranks=2, saves=("epochs",), epochs=1)
     first, _ = train(case, "whole", None, lambda pl: [Late(), *ours(pl)], {"RNGCKPT_TIMEOUT": "0.5"})
-    assert ["did not arrive" in text for text in first.warnings] == [True]
-    assert ["did not arrive" in text for text in train(case, "resumed", "whole/00-003-epochs.ckpt")[0].warnings] == [
+    assert ["RNGCKPT_TIMEOUT" in text for text in first.warnings] == [True]
+    assert ["RNGCKPT_TIMEOUT" in text for text in train(case, "resumed", "whole/00-003-epochs.ckpt")[0].warnings] == [
         True
     ]
 
@@ -303,25 +304,15 @@ def test_a_weights_only_checkpoint_is_left_alone_and_two_callbacks_are_one():
     assert "rng_ckpt" not in torch.load("weights.ckpt")
 
 
-def test_a_lightning_without_a_private_attribute_is_named_and_trains_on():
-    def job():
-        _private._NEEDED += " fit_loop._from_another_release"
-        return cases.train(STEPS, ours, Path("whole"))
-
-    result = ranks.alone(job)
-    assert ["has no Trainer.fit_loop._from_another_release" in text for text in result.warnings] == [True]
-    assert result.digest == train(STEPS, "plain", callbacks=lambda _: [])[0].digest
-
-
 def test_the_bucket_layout_is_what_makes_three_ranks_exact():
     def job(_rank):
-        rngckpt._ddp.BucketLayout.load_state_dict = lambda *_: None
+        BucketLayout.restore = lambda *_: None
         return cases.check_here(Case(ranks=3, saves=("epochs",)), ours, "all", lambda paths: paths[:1])[1]
 
     assert not cases.merged(ranks.run(3, job))[0].exact
 
 
-def test_a_static_graph_on_three_ranks_is_a_doubt():
+def test_a_static_graph_on_three_ranks_is_a_risk():
     strategy = pl.strategies.DDPStrategy(static_graph=True)
     first, *_ = train(Case(ranks=3, saves=("epochs",), epochs=1), "whole", strategy=strategy)
     assert ["static_graph" in text for text in first.warnings] == [True]

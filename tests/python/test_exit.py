@@ -29,7 +29,7 @@ def keep_the_gil():
     while time.monotonic() < end:
         pass
 {START}
-rngckpt._process._SECONDS_FOR_GLOO = 3  # so that a busy machine does not decide the test
+rngckpt._native.process._SECONDS_FOR_GLOO = 3  # so that a busy machine does not decide the test
 if dist.get_rank() == 0:
     sys.setswitchinterval(100)
     dist.all_reduce(torch.ones(3), async_op=True)

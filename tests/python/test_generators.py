@@ -10,8 +10,8 @@ import torch
 
 import ranks
 import rngckpt
-from rngckpt import _generators
-from rngckpt._holders import Generators
+from rngckpt._generators import kinds
+from rngckpt._generators.group import Generators
 
 # How to make one from a seed, and a draw that leaves something cached if anything can be.
 KINDS = {
@@ -31,9 +31,9 @@ def test_a_stream_goes_on_where_it_was_read(kind):
     make, draw = KINDS[kind]
     read, untouched, other = make(1), make(1), make(2)
     assert draw(read) == draw(untouched) != draw(other)
-    state = _generators.read(read)
-    _generators.write(other, state)
-    streams = [[draw(each) for _ in range(3)] for each in (read, other, _generators.create(state))]
+    state = kinds.read(read)
+    kinds.write(other, state)
+    streams = [[draw(each) for _ in range(3)] for each in (read, other, kinds.create(state))]
     assert streams == [[draw(untouched) for _ in range(3)]] * 3
 
 
@@ -44,7 +44,7 @@ def test_new_ranks_get_repeatable_and_distinct_streams(kind):
     def first(start, name, rank_seed):
         generator = make(start)
         draw(generator)
-        _generators.seed(generator, name, rank_seed)
+        kinds.seed(generator, name, rank_seed)
         return draw(generator)
 
     assert first(1, "a", b"1") == first(2, "a", b"1")
@@ -53,7 +53,7 @@ def test_new_ranks_get_repeatable_and_distinct_streams(kind):
 
 def test_another_kind_is_refused():
     with pytest.raises(rngckpt.Error, match=r"saved as python\.Random, but is now numpy\.Generator"):
-        _generators.write(np.random.default_rng(), _generators.read(random.Random()))
+        kinds.write(np.random.default_rng(), kinds.read(random.Random()))
 
 
 def test_numpys_replaced_bit_generator_comes_back():
@@ -120,14 +120,14 @@ def _layers():
     ],
 )
 def test_a_generator_is_found(make, name):
-    assert Generators({"root": make()}).held() == [name]
+    assert Generators({"root": make()}).found() == [name]
 
 
 def test_cycles_aliases_and_the_global_generators_are_not_counted_twice():
     rng = random.Random(1)
     root = Holder(first=rng, second=rng, shared=torch.default_generator)
     root.again = root
-    assert Generators({"root": root}).held() == ["root.first"]
+    assert Generators({"root": root}).found() == ["root.first"]
 
 
 def test_a_generator_that_is_made_at_first_use_is_created():
@@ -143,7 +143,7 @@ class Mute(random.Random):
 
 
 @pytest.mark.parametrize("make", [random.SystemRandom, Mute])
-def test_a_generator_with_no_state_is_a_doubt(make):
+def test_a_generator_with_no_state_is_a_risk(make):
     generators = Generators({"root": Holder(rng=make())})
     assert "root.rng" not in generators.read()
-    assert [doubt.split()[0] for doubt in generators.doubts] == ["root.rng"]
+    assert [risk.split()[1].rstrip(",") for risk in generators.risks] == ["root.rng"]

@@ -11,9 +11,9 @@ from torch.utils.data import DataLoader, IterableDataset, RandomSampler, Sampler
 
 import datasets_that_draw as data
 import ranks
-from rngckpt import _tree
-from rngckpt._holders import Generators
-from rngckpt._loader import Tracker
+from rngckpt._base import tree
+from rngckpt._generators.group import Generators
+from rngckpt._torch.data.tracker import Tracker
 
 EPOCHS = 3
 
@@ -102,21 +102,21 @@ def loop(source, epoch=0, on_batch=lambda epoch: None):
 
 
 def resumes(make, stops):
-    """For each stop: whether the rest is the same, the doubts, and whether it is the same without the tracker."""
+    """For each stop: whether the rest is the same, the risks, and whether it is the same without the tracker."""
     data.seed_all(1)
     bare = loop(make())
     data.seed_all(1)
     tracker, saves = Tracker(make()), []
-    followed = loop(tracker, 0, lambda e: saves.append(_tree.encode((e, tracker.state(), Generators({}).read()))))
+    followed = loop(tracker, 0, lambda e: saves.append(tree.encode((e, tracker.state(), Generators({}).read()))))
     assert followed == bare
     outcomes = []
     for stop in stops(len(bare) // EPOCHS):
-        epoch, state, generators = _tree.decode(saves[stop])
+        epoch, state, generators = tree.decode(saves[stop])
         data.seed_all(2)
         tracker = Tracker(make())
-        doubts = tracker.restore(state)
+        risks = tracker.restore(state)
         Generators({}).write(generators)
-        outcomes.append((loop(tracker, epoch) == bare[stop + 1 :], doubts))
+        outcomes.append((loop(tracker, epoch) == bare[stop + 1 :], risks))
     return outcomes
 
 
@@ -127,13 +127,13 @@ def test_the_rest_is_the_same(name):
 
 
 def test_a_shuffle_buffer_on_the_loops_generator_is_caught():
-    ((same, doubts),) = ranks.alone(resumes, lambda: DataLoader(Buffered(random), 1), lambda n: [n - 10])
+    ((same, risks),) = ranks.alone(resumes, lambda: DataLoader(Buffered(random), 1), lambda n: [n - 10])
     assert not same
-    assert "a seeded generator of its own" in doubts[0]
+    assert "a seeded generator of its own" in risks[0]
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_shuffle_in_place_that_cannot_be_kept_is_a_doubt(workers):
+def test_a_shuffle_in_place_that_cannot_be_kept_is_a_risk(workers):
     def job():
         def make():
             items = [fractions.Fraction(index) for index in range(8)]
@@ -143,8 +143,8 @@ def test_a_shuffle_in_place_that_cannot_be_kept_is_a_doubt(workers):
         list(tracker)
         return Tracker(make()).restore(tracker.state())
 
-    (doubt,) = ranks.alone(job)
-    assert "dataset.items is changed in place" in doubt
+    (risk,) = ranks.alone(job)
+    assert "dataset.items of the loader is changed in place" in risk
 
 
 @pytest.mark.newest  # it takes two more imports of torch
@@ -197,8 +197,8 @@ def test_a_changed_loader_is_named_and_goes_on_in_the_same_order():
         changed = Tracker(DataLoader(range(20), 2, shuffle=True, num_workers=2))
         return changed.restore(states[2]), tuple(batch.tolist() for batch in changed) == batches[3:]
 
-    (doubt,), same_order = ranks.alone(job)
-    assert "num_workers was 0 and is 2" in doubt
+    (risk,), same_order = ranks.alone(job)
+    assert "num_workers was 0 and is 2" in risk
     assert same_order
 
 
@@ -212,18 +212,18 @@ def _iterated_before():
     ("make", "cause"),
     [
         (_iterated_before, "also iterated outside training"),
-        (lambda: iter(range(9)), "may carry on"),
-        (lambda: DataLoader(data.StatefulStream(9)), "may carry on"),
+        (lambda: iter(range(9)), "may keep its position"),
+        (lambda: DataLoader(data.StatefulStream(9)), "may keep its position"),
         (lambda: Subclass(data.Noisy(8), num_workers=1, persistent_workers=True), "cannot be followed"),
         pytest.param(lambda: DataLoader(range(8), num_workers=2, in_order=False), "in_order", marks=pytest.mark.newest),
     ],
 )
-def test_what_cannot_be_exact_is_a_doubt(make, cause):
+def test_what_cannot_be_exact_is_a_risk(make, cause):
     def job():
         tracker = Tracker(make())
         next(iter(tracker))
         tracker.state(over=True)
-        return tracker.doubts()
+        return tracker.risks()
 
-    (doubt,) = ranks.alone(job)
-    assert cause in doubt
+    (risk,) = ranks.alone(job)
+    assert cause in risk

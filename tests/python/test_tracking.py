@@ -19,7 +19,7 @@ import loops
 import ranks
 import rngckpt
 from conftest import OLDEST
-from rngckpt import _replica
+from rngckpt._session.stores import Beside
 
 loops.preload(newest=not OLDEST)
 
@@ -98,7 +98,7 @@ def test_the_epoch_that_the_program_goes_on_with(sampler, tell, stop_after, leav
     assert [warning in text for text in warnings] == [True] * bool(warning)
 
 
-def test_a_loop_that_is_left_on_the_warning_signal_goes_on():
+def test_a_loop_that_is_left_on_the_stop_signal_goes_on():
     def job():
         data.seed_all(1)
         whole = listed(tracked())
@@ -118,7 +118,7 @@ def test_a_loop_that_is_left_on_the_warning_signal_goes_on():
     assert heard(job) == ((1, True), [])
 
 
-def test_workers_outlive_the_warning_signal():
+def test_workers_outlive_the_stop_signal():
     def job():
         batches = iter(tracked(num_workers=1, prefetch_factor=1))
         next(batches)
@@ -152,7 +152,7 @@ def test_an_untracked_model_is_named_from_three_ranks_on(size, expected):
 
 def test_gradients_that_are_too_large_to_keep_are_named_only_before_their_step():
     def job():
-        _replica.MAX_BYTES = 8
+        Beside.room = 8
         model = rngckpt.pytorch.track(torch.nn.Linear(4, 4))
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         said = []
@@ -484,16 +484,3 @@ def test_trainer_what_cannot_be_exact_is_named(make, cause, tmp_path):
         return loops.train(make, job, True, tmp_path / "second", path).warnings
 
     assert cause in ranks.alone(job)[0]
-
-
-@newest
-def test_trainer_without_a_private_part_is_refused_by_name(tmp_path):
-    def job():
-        import transformers
-
-        del transformers.Trainer._run_epoch
-        with pytest.raises(rngckpt.Error) as caught:
-            loops.Trainer(loops.Job(), True).make(tmp_path)
-        return str(caught.value)
-
-    assert "has no Trainer._run_epoch" in ranks.alone(job)

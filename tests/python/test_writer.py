@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,8 @@ import torch
 
 import cases
 import ranks
-from rngckpt.lightning import RNGCheckpoint, _writer
+from rngckpt._base import files as writing
+from rngckpt.lightning import RNGCheckpoint
 
 
 def fitted():
@@ -34,12 +36,12 @@ def step_on_disk():
 
 def on_each_call(function):
     """Call `function(name)` before each call into the system, or of torch's writer, that the write makes."""
-    writing = False
+    inside = False
 
     def profile(frame, event, callee):
-        nonlocal writing
-        writing = writing or frame.f_code is _writer.replace.__code__
-        if writing and event == "c_call":
+        nonlocal inside
+        inside = inside or frame.f_code is writing.replace.__code__
+        if inside and event == "c_call":
             system = getattr(callee, "__module__", None) in ("posix", "fcntl")
             if system or "write" in callee.__name__:
                 function(callee.__name__)
@@ -93,13 +95,23 @@ def test_a_write_that_runs_out_of_room_keeps_the_old_checkpoint():
     assert (step_on_disk(), os.listdir("out")) == (3, ["last.ckpt"])
 
 
-def test_two_writers_in_one_directory_do_not_share_a_temporary_file():
+def test_two_writers_in_one_directory_do_not_share_a_temporary_file_where_locks_exclude_nobody(monkeypatch):
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+
     def outer(file):
         file.write(b"outer")
-        _writer.replace(os.path.abspath("inner"), lambda other: other.write(b"inner"))
+        writing.replace(os.path.abspath("inner"), lambda other: other.write(b"inner"))
 
-    _writer.replace(os.path.abspath("outer"), outer)
+    writing.replace(os.path.abspath("outer"), outer)
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"inner": "inner", "outer": "outer"}
+
+
+def test_another_machines_temporary_file_stays_until_it_is_a_day_old():
+    for name, age in (("young", 3600), ("old", 90000)):
+        Path(path := f".rng-ckpt-00000000-99999999-{name}.tmp").touch()
+        os.utime(path, (time.time() - age,) * 2)
+    writing.replace("new", lambda file: file.write(b""))
+    assert sorted(os.listdir()) == [".rng-ckpt-00000000-99999999-young.tmp", "new"]
 
 
 def test_permissions_are_kept_and_a_url_is_left_to_lightning():

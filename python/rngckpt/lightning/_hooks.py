@@ -1,4 +1,4 @@
-"""Which hooks had yet to run when a checkpoint was written.
+"""Which hook is running, and which had yet to run when a checkpoint was written.
 
 ModelCheckpoint writes from the middle of a round of hooks: before the module's `on_train_batch_end`, for one. A
 resume makes the same round, with those that had run already muted.
@@ -9,11 +9,13 @@ from __future__ import annotations
 import collections
 import contextlib
 import dis
+import functools
 import inspect
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
 
-from ._private import Loops, Patches
+from .._base.patches import Function, Patches
+from ._compat import Loops
 
 TRAIN_START = "on_train_start"
 EPOCH_START = "on_train_epoch_start"
@@ -22,6 +24,7 @@ BATCH_END = "on_train_batch_end"
 VALIDATION_EPOCH_END = "on_validation_epoch_end"
 VALIDATION_END = "on_validation_end"
 EPOCH_END = "on_train_epoch_end"
+EXCEPTION = "on_exception"
 # Places that are no hook.
 BEFORE_VALIDATION = "before validation"
 AFTER_BATCH = "after the batch"
@@ -30,6 +33,12 @@ BETWEEN_EPOCHS = "between epochs"
 HOOKS = (TRAIN_START, EPOCH_START, BATCH_START, BATCH_END, VALIDATION_EPOCH_END, VALIDATION_END, EPOCH_END)
 VALIDATING = (VALIDATION_EPOCH_END, VALIDATION_END)
 MODULE = "module"
+
+
+class Hook(NamedTuple):
+    name: str | None = None
+    owner: Any = None  # a callback, or the module
+    arguments: tuple[Any, ...] = ()
 
 
 def callbacks(trainer: Any) -> dict[str, Any]:
@@ -82,14 +91,51 @@ def reads_argument(method: Any, from_end: int) -> bool:
     return False
 
 
-@contextlib.contextmanager
-def only(loops: Loops, hook: str, pending: Collection[str]) -> Iterator[None]:
-    """Mute `hook` on all but the pending listeners. Lightning passes over a hook that is not callable."""
-    with contextlib.closing(Patches()) as patches:
-        for key, listener in listeners(loops, hook).items():
+class HookWatcher:
+    """Wraps the hooks from which a checkpoint can be resumed, wherever a callback or the module overrides one."""
+
+    def __init__(self, loops: Loops, patches: Patches) -> None:
+        self.running = Hook()  # the outermost
+        self.on_return: Callable[[], None] | None = None  # called once, when that returns
+        self._loops, self._patches = loops, patches
+        self._watched: set[int] = set()
+        self._muted: set[tuple[int, str]] = set()
+        self.watch()
+
+    def watch(self) -> None:
+        """Call it again when there may be new callbacks."""
+        package = self._loops.package
+        for key, owner in listeners(self._loops, "").items():
+            base = package.LightningModule if key == MODULE else package.Callback
+            for name in (*HOOKS, EXCEPTION) if id(owner) not in self._watched else ():
+                method = getattr(owner, name, None)
+                if callable(method) and getattr(method, "__func__", method) is not getattr(base, name, None):
+                    self._patches.wrap(owner, name, functools.partial(self._call, name, owner, key != MODULE))
+            self._watched.add(id(owner))
+
+    def _call(self, name: str, owner: Any, is_callback: bool, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if (id(owner), name) in self._muted:
+            return None
+        if self.running.name:
+            return original(*args, **kwargs)
+        self.running = Hook(name, owner, args[2:] if is_callback else args)
+        try:
+            result = original(*args, **kwargs)
+        finally:
+            self.running, on_return, self.on_return = Hook(), self.on_return, None
+        if on_return:
+            on_return()
+        return result
+
+    @contextlib.contextmanager
+    def only(self, hook: str, pending: Collection[str]) -> Iterator[None]:
+        """Mute `hook` on all but the pending listeners."""
+        for key, listener in listeners(self._loops, hook).items():
             if key not in pending:
-                patches.set(listener, hook, None)
-            if hook in VALIDATING and isinstance(listener, loops.package.callbacks.ProgressBar):
-                for name in VALIDATING:  # it has no bar to close
-                    patches.set(listener, name, None)
-        yield
+                self._muted.add((id(listener), hook))
+            if hook in VALIDATING and isinstance(listener, self._loops.package.callbacks.ProgressBar):
+                self._muted |= {(id(listener), name) for name in VALIDATING}  # it has no bar to close
+        try:
+            yield
+        finally:
+            self._muted.clear()

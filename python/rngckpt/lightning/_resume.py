@@ -14,26 +14,13 @@ from typing import Any
 
 import torch
 
-from .. import _registry, _tree
-from .._context import Context, Entry
-from .._messages import Error
+from .._base import tree
+from .._base.guard import theirs
+from .._base.patches import Function, Patches
+from .._session.snapshot import Saved
 from . import _hooks
-from ._private import Patches
-from ._run import Run
-
-LEAD = "this resume is not exact"
-
-
-def restore_generators(run: Run, context: Context, entry: Entry) -> list[str]:
-    """Return this rank's doubts. Collective."""
-    callbacks = tuple(f"callbacks[{key}]" for key in _hooks.callbacks(run.trainer))
-    states = {n: s for n, s in entry.states.items() if not n.startswith("callbacks[") or n.startswith(callbacks)}
-    try:
-        entry = entry._replace(states=states)
-        return _registry.restore(context, entry, _registry.registered, run.generators())
-    except Error as error:
-        context.tolerate(error)
-        return []
+from ._observer import FitObserver
+from ._position import Stored
 
 
 def _copied(value: Any) -> Any:
@@ -49,41 +36,89 @@ def _copied(value: Any) -> Any:
     return value
 
 
-class Resume:
-    def __init__(self, run: Run, context: Context, entry: Entry, loop: Any, data: Any, doubts: list[str]) -> None:
-        self._run, self._loops, self._trainer = run, run.loops, run.trainer
-        self._context, self._entry = context, entry
-        self._loop: dict[str, Any] = loop
-        self._data: dict[str, bytes] = data
-        self._doubts = doubts
-        self._place: str = loop["place"]
-        self._outputs = _tree.decode(data.pop("outputs")) if "outputs" in data else None
-        self._batch = _tree.decode(data.pop("batch")) if "batch" in data else None
-        self._loops.skip_sanity_check(run.patches)  # the run that saved has had it
-        for stage, feed in run.feeds.items():
-            feed.saved, feed.holding = loop[stage], loop[stage] is not None
+def _for_these_callbacks(saved: Saved, trainer: Any) -> Saved:
+    """A callback that the user has removed takes its generators along, and any other may be missing with a warning."""
+    present = tuple(f"callbacks[{key}]" for key in _hooks.callbacks(trainer))
+    states = {n: s for n, s in saved.entry.states.items() if not n.startswith("callbacks[") or n.startswith(present)}
+    return saved._replace(entry=saved.entry._replace(states=states), found=list(states))
 
-    def run(self, on_entry: Callable[[], None]) -> None:
-        """`on_entry` is called once all is back as it was, before anything moves on."""
-        fit = self._loops.fit
-        if self._loops.combined("train") is None:
-            fit.setup_data()
-        at_the_end = self._loops.progress()
-        self._loops.set_progress(self._loop["progress"])
-        if self._loops.combined("train") is None or (self._loop["final"] and fit.skip):  # nothing is left to do
-            self._loops.set_progress(at_the_end)
-            restore_generators(self._run, self._context, self._entry)
+
+class Resume:
+    """`counters` are Lightning's own for the fit loop, from the checkpoint."""
+
+    def __init__(self, observer: FitObserver, saved: Saved, counters: dict[str, Any]) -> None:
+        self._observer, self._loops, self._trainer = observer, observer.loops, observer.trainer
+        self._session, self._counters = observer.session, counters
+        self._saved = _for_these_callbacks(saved, observer.trainer)
+        self._started = False
+        if saved.parts:
+            self._loop: Stored = saved.parts["loop"].state
+            self._place = self._loop["place"]
+            self._arguments = {name: tree.decode(data) for name, data in saved.parts["loop"].data.items()}
+            self._loops.skip_sanity_check(observer.patches)  # the run that saved has had it
+            for stage, loaders in observer.loaders.items():
+                loaders.expect(saved.parts[f"{stage} loaders"].state)
+
+    def run(self, original: Function, on_entry: Callable[[], None]) -> None:
+        """`original` is Lightning's own loop. `on_entry` is called before anything moves on."""
+        if not self._saved.parts:
+            with Patches(self._session.guard) as patches:
+                patches.observe(self._loops.fit, "on_run_start", after=lambda: self._restore_generators(patches))
+                original()
             return
-        torch.set_grad_enabled(True)
-        fit.on_run_start()
-        self._loops.set_progress(self._loop["progress"])
-        self._set_up_validation()
-        self._begin_epoch_again()
-        self._restore_loaders()
-        self._restore_loop()
-        self._doubts += restore_generators(self._run, self._context, self._entry)
-        self._context.report(LEAD, self._doubts)
+        finished = False
+        with self._session.guard:  # a rank with a fault takes part in the restore, which then fails on all
+            finished = self._set_up()
+        restored = self._session.apply(self._saved._replace(parts=None) if finished else self._saved)
+        self._saved = self._saved._replace(parts=None)  # they may be as large as the model
+        if finished:
+            return
         on_entry()
+        if restored:
+            theirs(self._go_on)
+        else:
+            self._hand_back(original)
+
+    def _restore_generators(self, patches: Patches) -> None:
+        if not self._observer.tuning:
+            patches.close()
+            self._session.apply(self._saved)
+
+    def _set_up(self) -> bool:
+        """Do what Lightning does before its first epoch. Return whether nothing is left to do."""
+        loops, fit = self._loops, self._loops.fit
+        if loops.combined("train") is None:
+            loops.set_up_data("train")
+        at_the_end = loops.progress()
+        loops.set_progress(self._loop["progress"])
+        if loops.combined("train") is None or (self._loop["final"] and fit.skip):
+            loops.set_progress(at_the_end)
+            return True
+        torch.set_grad_enabled(True)
+        self._started = True
+        theirs(fit.on_run_start)
+        loops.set_progress(self._loop["progress"])
+        if not self._observer.loaders["validation"].is_expected():
+            loops.forget_loaders("validation")
+        elif loops.combined("validation") is None:
+            self._trainer.validating = True
+            loops.set_up_data("validation")
+            self._trainer.training = True
+        self._begin_epoch_again()
+        return False
+
+    def _hand_back(self, original: Function) -> None:
+        """The restore has failed and the job goes on: let Lightning resume as it would without us."""
+        for loaders in self._observer.loaders.values():
+            loaders.expect(None)
+        self._loops.restart_as_lightning_would(self._counters)
+        with Patches(self._session.guard, always=True) as patches:
+            if self._started:
+                patches.skip(self._loops.fit, "on_run_start")
+            original()
+
+    def _go_on(self) -> None:
+        fit = self._loops.fit
         with contextlib.suppress(StopIteration):
             self._finish_epoch()
             while not fit.done:
@@ -91,14 +126,6 @@ class Resume:
                 fit.advance()
                 fit.on_advance_end()
         fit.on_run_end()
-
-    def _set_up_validation(self) -> None:
-        if self._loop["validation"] is None:
-            self._loops.forget_loaders("validation")
-        elif self._loops.combined("validation") is None:
-            self._trainer.validating = True
-            self._loops.validation.setup_data()
-            self._trainer.training = True
 
     def _begin_epoch_again(self) -> None:
         """Run the epoch's start hooks for what they set up, but not for what they did to checkpointed state."""
@@ -109,9 +136,9 @@ class Resume:
             return
         listeners = _hooks.listeners(loops, _hooks.EPOCH_START)
         had_run = [key for key in listeners if self._place != _hooks.EPOCH_START or key not in pending]
-        held = self._run.generators()
-        with held.preserved(), self._checkpointed_state_kept(), _hooks.only(loops, _hooks.EPOCH_START, had_run):
-            held.write(self._loop["epoch_start"])
+        generators, hooks = self._session.generators(), self._observer.hooks
+        with generators.preserved(), self._checkpointed_state_kept(), hooks.only(_hooks.EPOCH_START, had_run):
+            generators.write(self._loop["epoch_start"])
             loops.set_sampler_epochs()
             loops.call_hooks(_hooks.EPOCH_START)
 
@@ -127,8 +154,8 @@ class Resume:
         owners = [owner.optim if hasattr(owner, "consolidate_state_dict") else owner for owner in owners]
         states = [_copied(owner.state_dict()) for owner in owners]
         stopping = trainer.should_stop
-        with contextlib.closing(Patches()) as patches:
-            patches.set(trainer, "save_checkpoint", lambda *_, **__: None)  # it was written then
+        with Patches(self._session.guard) as patches:
+            patches.skip(trainer, "save_checkpoint")  # it was written then
             yield
         trainer.should_stop = stopping
         for owner, state in zip(owners, states):
@@ -136,30 +163,6 @@ class Resume:
                 owner.load_state_dict(state, strict=False)
             elif state:
                 owner.load_state_dict(state)
-
-    def _restore_loaders(self) -> None:
-        with self._run.generators().preserved(), self._context.failing_together():
-            for stage in ("validation", "train"):
-                self._doubts += self._run.feeds[stage].restore()
-        self._context.agree()
-
-    def _restore_loop(self) -> None:
-        run, loop, loops = self._run, self._loop, self._loops
-        assert run.model is not None
-        run.layout.load_state_dict(loop["buckets"])
-        run.model.set_flags(loop["flags"])
-        if self._place in _hooks.VALIDATING:
-            loops.enter_validation()
-        lost = run.model.set_data(self._data) + loops.set_logged(loop["logged"])
-        self._doubts += [f'"{name}" cannot be restored' for name in lost] + run.layout.doubts
-        run.epoch_start = loop["epoch_start"]
-        run.unspent = [each for index, each in enumerate(self._trainer.optimizers) if index in loop["unspent"]]
-        for key, callback in _hooks.callbacks(self._trainer).items():
-            if key in loop["saved_at"]:
-                loops.set_step_last_saved(callback, loop["saved_at"][key])
-            if key == loop["stopped_early_by"]:
-                run.stopped_early_by, self._trainer.should_stop = key, True
-        self._data = {}
 
     def _finish_epoch(self) -> None:
         loops, place = self._loops, self._place
@@ -180,19 +183,22 @@ class Resume:
         loops.fit.on_advance_end()
 
     def _pending_only(self) -> contextlib.AbstractContextManager[None]:
-        return _hooks.only(self._loops, self._place, self._loop["pending"])
+        return self._observer.hooks.only(self._place, self._loop["pending"])
 
     def _finish_batch(self) -> None:
         loops, place = self._loops, self._place
-        outputs, batch, self._outputs, self._batch = self._outputs, self._batch, None, None
+        outputs, batch = self._arguments.pop("outputs", None), self._arguments.pop("batch", None)
         if place == _hooks.BATCH_START:
             with self._pending_only():
-                loops.run_batch(batch)
+                loops.run_batch(batch, self._session.guard)
         elif place == _hooks.BATCH_END:
             with self._pending_only():
                 loops.finish_batch(outputs, batch)
         elif place in _hooks.VALIDATING:
             with self._pending_only(), torch.no_grad():
                 loops.finish_validation(from_epoch_end=place == _hooks.VALIDATION_EPOCH_END)
-        if place != _hooks.AFTER_BATCH:
-            loops.after_batch(validated=place in _hooks.VALIDATING)
+        with Patches(self._session.guard) as patches:
+            if place in _hooks.VALIDATING:
+                loops.skip_validation(patches)
+            if place != _hooks.AFTER_BATCH:
+                loops.after_batch()

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, risks, serializing, patching, tested versions and atomic files."""

@@ -1,0 +1,117 @@
+"""Writes a local file or link so that a kill or a power cut leaves the old one or the new one."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import functools
+import glob
+import os
+import stat
+import time
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+_ABANDONED_SECONDS = 86400
+
+
+def local_path(path: Any) -> str | None:
+    """The absolute path, or None for a URL."""
+    text = os.fspath(path).removeprefix("file://")
+    return None if "://" in text or "::" in text else os.path.abspath(os.path.expanduser(text))
+
+
+def is_replaceable(path: str) -> bool:
+    """Whether a rename can put a file there, which is not so for /dev/null or in a read-only directory."""
+    path = os.path.realpath(path)
+    return not os.path.exists(path) or (os.path.isfile(path) and os.access(os.path.dirname(path), os.W_OK))
+
+
+@functools.cache
+def _machine() -> str:
+    """A name for the space in which our process ids are valid."""
+    space = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
+    return f"{zlib.crc32(space.encode()):08x}"
+
+
+@functools.cache
+def _sweep(directory: str, _pid: int) -> None:
+    """Remove what killed writers left. Another machine's may be at work, so its files go only after a day."""
+    for path in glob.glob(os.path.join(glob.escape(directory), ".rng-ckpt-*-*-*.tmp")):
+        machine, pid = path.split("-")[-3:-1]
+        with contextlib.suppress(OSError):
+            dead = machine == _machine() and not os.path.exists(f"/proc/{pid}")
+            if dead or time.time() - os.lstat(path).st_mtime > _ABANDONED_SECONDS:
+                os.unlink(path)
+
+
+def _temporary(directory: str) -> str:
+    """A name that no other writer has, with no lock: on many cluster file systems a lock is local to its node.
+
+    It must not look like a checkpoint's, since Lightning looks for those by pattern.
+    """
+    _sweep(directory, os.getpid())
+    return os.path.join(directory, f".rng-ckpt-{_machine()}-{os.getpid()}-{os.urandom(6).hex()}.tmp")
+
+
+def _sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+
+
+def _sync_directory(directory: str) -> None:
+    with contextlib.suppress(PermissionError):  # a directory that may be written but not read
+        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            _sync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _discard(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+
+
+def replace(path: str, fill: Callable[[BinaryIO], object]) -> None:
+    """A link is written through."""
+    path = os.path.realpath(path)
+    directory = os.path.dirname(path)
+    os.makedirs(directory, exist_ok=True)
+    temporary = _temporary(directory)
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        with open(descriptor, "wb", closefd=False) as file:
+            fill(file)
+        with contextlib.suppress(OSError):
+            os.fchmod(descriptor, stat.S_IMODE(os.stat(path).st_mode))
+        _sync(descriptor)
+        os.replace(temporary, path)
+    except BaseException:
+        _discard(temporary)
+        raise
+    finally:
+        os.close(descriptor)
+    _sync_directory(directory)
+
+
+def point(link: Any, target: Any) -> bool:
+    """Make `link` lead to `target` by a rename. False if that cannot be done there."""
+    link, target = local_path(link), local_path(target)
+    if link is None or target is None or link == target:
+        return False
+    directory = os.path.dirname(link)
+    temporary = _temporary(directory)
+    try:
+        os.symlink(os.path.relpath(target, directory), temporary)
+        os.replace(temporary, link)
+    except OSError:
+        _discard(temporary)
+        return False
+    _sync_directory(directory)
+    return True

@@ -1,0 +1,51 @@
+"""Tensors and memory as bytes. torch is imported only to rebuild a tensor that was saved."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import sys
+from typing import Any
+
+
+def memory(address: int | None, size: int) -> bytes:
+    """A copy of memory. Unlike ctypes.string_at, it is right past 2 GiB."""
+    return bytes((ctypes.c_char * size).from_address(address)) if address and size else b""
+
+
+def is_dense(value: Any) -> bool:
+    """Whether it is a tensor whose bytes, type, shape and strides say all about it."""
+    torch = sys.modules.get("torch")
+    if not torch or type(value) not in (torch.Tensor, torch.nn.Parameter) or value.layout != torch.strided:
+        return False
+    return not (value.is_nested or value.is_quantized or value.is_meta)
+
+
+def to_bytes(tensor: Any) -> bytes:
+    flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    return memory(flat.data_ptr(), flat.numel() * flat.element_size())
+
+
+def from_bytes(data: bytes) -> Any:
+    torch = importlib.import_module("torch")
+    tensor = torch.empty(len(data), dtype=torch.uint8, device="cpu")
+    ctypes.memmove(tensor.data_ptr(), data, len(data))
+    return tensor
+
+
+def strides(tensor: Any) -> list[int]:
+    """The strides of a copy in the same memory format, which decides the kernels that run on it."""
+    return list(sys.modules["torch"].empty_like(tensor, device="meta").stride())
+
+
+def rebuild(name: str, shape: list[int], device: str, data: bytes, layout: list[int] | None = None) -> Any:
+    torch = importlib.import_module("torch")
+    dtype = getattr(torch, name, None)
+    if not isinstance(dtype, torch.dtype):
+        raise ValueError(f"it holds the unknown tensor type {name!r}")
+    tensor = (from_bytes(data).view(dtype) if data else torch.empty(0, dtype=dtype, device="cpu")).reshape(shape)
+    if data and layout and layout != list(tensor.stride()):
+        if 1 + sum((size - 1) * step for size, step in zip(shape, layout)) != tensor.numel():
+            raise ValueError("a tensor's strides do not fit its shape")
+        tensor = torch.empty_strided(shape, layout, dtype=dtype, device="cpu").copy_(tensor)
+    return tensor.cuda() if device == "cuda" and torch.cuda.is_available() else tensor

@@ -1,0 +1,1 @@
+"""Random number generators: their kinds, finding them in objects, and those that the program registers."""

@@ -1,0 +1,1 @@
+"""The C library, the one context of this process, and the stop signal."""

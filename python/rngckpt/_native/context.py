@@ -1,0 +1,170 @@
+"""An `rngckpt_t` as a Python object. Methods are collective where the C calls are."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from .._base.errors import Code, Error, warn
+from .._base.tensors import memory
+from . import library
+from .exchange import Group, Table
+
+State = tuple[str, bytes]  # a kind, which names a layout, and bytes
+States = dict[str, State]
+
+_PATH_MAX = 4096
+
+
+class Entry(NamedTuple):
+    """One rank's part of a manifest."""
+
+    step: int
+    states: States
+    resized: bool
+    new_rank_seed: bytes | None
+
+
+def _text(text: str) -> bytes:
+    return text.replace("\0", "\\0").encode(errors="backslashreplace")
+
+
+_warn = library.WARN(lambda _arg, text: warn(text.decode(errors="replace").removeprefix("rng-ckpt: ")))
+
+
+class Context:
+    def __init__(self, group: Group | None, flags: int, on_connect: Callable[[], None]) -> None:
+        self.group = group
+        self._lib = library.load()
+        self._table = Table(group) if group else None
+        self._on_connect = on_connect
+        self._failure = library.Failure()
+        options = library.Options(size=ctypes.sizeof(library.Options), flags=flags, warn=_warn)
+        if group and self._table:
+            options.exchange = ctypes.pointer(self._table.struct)
+            if not os.environ.get("RNGCKPT_TIMEOUT"):
+                options.timeout = max(group.timeout, library.DEFAULT_TIMEOUT)
+        self._handle = self._lib.rngckpt_open(options, self._failure)
+        if not self._handle:
+            raise self._failure.error()
+        info = self._lib.rngckpt_info(self._handle)[0]
+        self.rank: int = info.rank
+        self.world_size: int = info.world_size
+        self.connected = False
+        if group:
+            group.timeout = info.timeout
+
+    def close(self) -> None:
+        handle, self._handle = self._handle, None
+        self._lib.rngckpt_close(handle)
+
+    def _call(self, function: Any, *arguments: Any) -> None:
+        code = function(self._handle, *arguments, self._failure)
+        if not self.connected and self.world_size > 1 and self._lib.rngckpt_info(self._handle)[0].connected:
+            self.connected = True
+            self._on_connect()
+        if self._table and self._table.interruption:
+            interruption, self._table.interruption = self._table.interruption, None
+            raise interruption
+        if code:
+            self._failure.code = code
+            raise self._failure.error()
+
+    # ---- Deciding together.
+
+    def fail(self, text: str) -> None:
+        """Make the next collective call fail on every rank."""
+        self._lib.rngckpt_fail(self._handle, _text(text))
+
+    def all(self, fact: bool) -> bool:
+        everywhere = ctypes.c_int()
+        self._call(self._lib.rngckpt_all, fact, everywhere)
+        return bool(everywhere.value)
+
+    def broadcast(self, data: bytes) -> bytes:
+        first = library.Buffer()
+        self._call(self._lib.rngckpt_broadcast, data, len(data), first)
+        return first.read()
+
+    def send(self, message: bytes) -> None:
+        """Have the next collective call take this to rank 0."""
+        self._lib.rngckpt_send(self._handle, message, len(message))
+
+    def received(self) -> Iterator[tuple[int, bytes]]:
+        rank, message = ctypes.c_uint32(), library.Buffer()
+        while self._lib.rngckpt_receive(self._handle, rank, message):
+            yield rank.value, message.read()
+
+    # ---- Saving.
+
+    def put(self, states: States) -> None:
+        """Add states to the next save. If the library refuses one, it is that save which fails."""
+        for name, (kind, data) in states.items():
+            state = library.State(_text(name), _text(kind), library.address(data), len(data))
+            self._lib.rngckpt_put(self._handle, state, self._failure)
+
+    def save(self, checkpoint: bytes | None, step: int) -> None:
+        self._call(self._lib.rngckpt_save, checkpoint, step)
+
+    def save_memory(self, step: int) -> str:
+        """The manifest on rank 0, and "" elsewhere."""
+        manifest = library.Buffer()
+        self._call(self._lib.rngckpt_save_memory, step, manifest)
+        return manifest.read().decode()
+
+    def placeholder(self, reason: str) -> str:
+        manifest = library.Buffer()
+        self._call(self._lib.rngckpt_placeholder, _text(reason), manifest)
+        return manifest.read().decode()
+
+    def record(self, checkpoint: bytes) -> None:
+        self._call(self._lib.rngckpt_record, checkpoint)
+
+    # ---- Restoring.
+
+    def latest(self) -> tuple[str, int] | None:
+        path, step = ctypes.create_string_buffer(_PATH_MAX), ctypes.c_int64()
+        try:
+            self._call(self._lib.rngckpt_latest, path, len(path), step)
+        except Error as error:
+            if error.code == Code.NONE:
+                return None
+            raise
+        return os.fsdecode(path.value), step.value
+
+    def fetch(self, checkpoint: bytes | None, step: int) -> Entry:
+        return self._fetch(self._lib.rngckpt_fetch, checkpoint, step)
+
+    def fetch_memory(self, manifest: str, step: int) -> Entry:
+        text = manifest.encode(errors="replace") if self.rank == 0 else b""
+        return self._fetch(self._lib.rngckpt_fetch_memory, text, len(text), step)
+
+    def _fetch(self, function: Any, *arguments: Any) -> Entry:
+        pointer = ctypes.POINTER(library.Entry)()
+        self._call(function, *arguments, ctypes.byref(pointer))
+        entry = pointer[0]
+        states = {
+            state.name.decode(): (state.kind.decode(), memory(state.data, state.size))
+            for state in (entry.states[index] for index in range(entry.count))
+        }
+        seed = memory(self._lib.rngckpt_new_rank_seed(self._handle), library.SEED_SIZE)
+        return Entry(entry.step, states, entry.saved_world_size != self.world_size, seed or None)
+
+    def forgives(self, error: Error) -> bool:
+        """Whether a restore that failed so is only a warning."""
+        return error.code == Code.NONE or bool(self._lib.rngckpt_forgives(self._handle, error.code))
+
+    def starting_afresh(self) -> None:
+        self._lib.rngckpt_starting_afresh(self._handle)
+
+    # ---- Stopping.
+
+    def request_stop(self) -> None:
+        self._lib.rngckpt_request_stop(self._handle)
+
+    def should_stop(self) -> bool:
+        stop = ctypes.c_int()
+        self._call(self._lib.rngckpt_should_stop, stop)
+        return bool(stop.value)

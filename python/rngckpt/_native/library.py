@@ -1,0 +1,141 @@
+"""Finds librngckpt and declares rngckpt.h to ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from typing import Any
+
+from .._base.errors import Error
+from .._base.tensors import memory
+
+SONAME = "librngckpt.so.0"
+ANY_STEP = -1
+SEED_SIZE = 32
+DEFAULT_TIMEOUT = 600.0
+SINGLE = 1
+TRY_PMIX = 2
+NO_SIGNALS = 8
+TRY_DIRECT = 16
+
+
+class Failure(ctypes.Structure):
+    _fields_ = (("code", c_int), ("rank", c_int), ("text", ctypes.c_char * 1024))
+
+    def error(self) -> Error:
+        return Error(self.text.decode(errors="replace").removeprefix("rng-ckpt: "), self.code, self.rank)
+
+
+class Buffer(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("size", c_size_t))
+
+    def read(self) -> bytes:
+        return memory(self.data, self.size)
+
+
+TRANSFER = CFUNCTYPE(c_int, c_void_p, POINTER(Buffer), POINTER(Buffer), POINTER(Failure))
+WARN = CFUNCTYPE(None, c_void_p, c_char_p)
+
+
+class Exchange(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("arg", c_void_p),
+        ("rank", c_uint32),
+        ("world_size", c_uint32),
+        ("gather", TRANSFER),
+        ("scatter", TRANSFER),
+    )
+
+
+class Options(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("dir", c_char_p),
+        ("name", c_char_p),
+        ("exchange", POINTER(Exchange)),
+        ("timeout", c_double),
+        ("flags", c_uint64),
+        ("warn", WARN),
+        ("warn_arg", c_void_p),
+    )
+
+
+class Info(ctypes.Structure):
+    _fields_ = (
+        ("rank", c_uint32),
+        ("world_size", c_uint32),
+        ("restart", c_uint32),
+        ("lenient", c_uint32),
+        ("timeout", c_double),
+        ("dir", c_char_p),
+        ("name", c_char_p),
+        ("exchange", c_char_p),
+        ("connected", c_uint32),
+    )
+
+
+class State(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("kind", c_char_p), ("data", c_void_p), ("size", c_size_t))
+
+
+class Entry(ctypes.Structure):
+    _fields_ = (("step", c_int64), ("saved_world_size", c_uint32), ("count", c_size_t), ("states", POINTER(State)))
+
+
+_CTX = c_void_p
+_ERR = POINTER(Failure)
+_ENTRY = POINTER(POINTER(Entry))
+
+# Each function's result, then its arguments.
+_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "open": (_CTX, POINTER(Options), _ERR),
+    "close": (None, _CTX),
+    "info": (POINTER(Info), _CTX),
+    "disconnect": (None,),
+    "save": (c_int, _CTX, c_char_p, c_int64, _ERR),
+    "save_memory": (c_int, _CTX, c_int64, POINTER(Buffer), _ERR),
+    "latest": (c_int, _CTX, c_char_p, c_size_t, POINTER(c_int64), _ERR),
+    "new_rank_seed": (c_void_p, _CTX),
+    "should_stop": (c_int, _CTX, POINTER(c_int), _ERR),
+    "request_stop": (None, _CTX),
+    "put": (c_int, _CTX, POINTER(State), _ERR),
+    "fetch": (c_int, _CTX, c_char_p, c_int64, _ENTRY, _ERR),
+    "fetch_memory": (c_int, _CTX, c_char_p, c_size_t, c_int64, _ENTRY, _ERR),
+    "fail": (None, _CTX, c_char_p),
+    "all": (c_int, _CTX, c_int, POINTER(c_int), _ERR),
+    "broadcast": (c_int, _CTX, c_char_p, c_size_t, POINTER(Buffer), _ERR),
+    "send": (None, _CTX, c_char_p, c_size_t),
+    "receive": (c_int, _CTX, POINTER(c_uint32), POINTER(Buffer)),
+    "forgives": (c_int, _CTX, c_int),
+    "stop_signals": (c_int, POINTER(c_uint64), _ERR),
+    "placeholder": (c_int, _CTX, c_char_p, POINTER(Buffer), _ERR),
+    "record": (c_int, _CTX, c_char_p, _ERR),
+    "starting_afresh": (None, _CTX),
+}
+
+
+def _path() -> str:
+    beside = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), SONAME)
+    return os.environ.get("RNGCKPT_LIBRARY") or (beside if os.path.exists(beside) else SONAME)
+
+
+@functools.cache
+def load() -> ctypes.CDLL:
+    path = _path()
+    try:
+        library = ctypes.CDLL(path)
+        for name, (result, *arguments) in _FUNCTIONS.items():
+            function = getattr(library, f"rngckpt_{name}")
+            function.restype, function.argtypes = result, arguments
+    except (OSError, AttributeError) as error:
+        raise Error(f"cannot load {path} ({error}); install librngckpt, or set RNGCKPT_LIBRARY to its path") from None
+    return library
+
+
+def address(data: bytes) -> int | None:
+    """Where `data` lies, for as long as the caller keeps it."""
+    return ctypes.cast(c_char_p(data), c_void_p).value

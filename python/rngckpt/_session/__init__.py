@@ -1,0 +1,1 @@
+"""Saving and restoring the parts of a run on all ranks together."""

@@ -1,0 +1,271 @@
+"""The only code that makes collective calls. Every rank calls the same methods, and gets the same outcome."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+from .._base import tree
+from .._base.errors import Code, Error, RestoreError, describe, warn
+from .._base.guard import Guard, is_theirs
+from .._base.risks import Inexact, Reason, Risk
+from .._generators.group import Generators
+from .._native import library, process
+from .._native.context import Context
+from . import restoring
+from .part import Part, Transaction
+from .snapshot import Saved, Snapshot, unpack
+from .stores import Store, checked_step
+
+AT_SAVE = "a resume from this checkpoint is not exact"
+AT_RESUME = "this resume is not exact"
+
+
+class Ranks(Protocol):
+    def context(self) -> Context: ...
+
+    def is_first(self) -> bool:
+        """Whether this is rank 0, without a context."""
+
+
+class Session:
+    """`generators` searches the run anew. `call` is the public function that adds parts, for a message."""
+
+    def __init__(self, ranks: Ranks, generators: Callable[[], Generators], call: str) -> None:
+        self.parts: dict[str, Part] = {}
+        self.guard = Guard(self._on_fault)
+        self.generators = generators
+        self.stopping = False  # the ranks have agreed to stop
+        self._ranks, self._call = ranks, call
+        self._said: set[str] = set()
+        self._fault_said = False
+
+    # ---- Warnings, from rank 0.
+
+    def warn(self, lead: str, *risks: str, once: bool = False, any_rank: bool = False) -> None:
+        text = f"{lead}: {'. '.join(risks)}"
+        if risks and not (once and text in self._said) and (any_rank or self._ranks.is_first()):
+            self._said.add(text)
+            warn(text)
+
+    def _gathered(self, context: Context) -> tuple[list[str], dict[str, bytes]]:
+        """Every rank's risks, each once and with its ranks unless all have it, and every rank's values."""
+        ranks: dict[str, list[int]] = {}
+        values = {}
+        for rank, message in context.received():
+            risks, own = tree.decode(message)
+            values.update(own)
+            for risk in dict.fromkeys(risks):
+                ranks.setdefault(risk, []).append(rank)
+
+        def label(these: list[int]) -> str:
+            listed = ", ".join(map(str, these[:4])) + (f" and {len(these) - 4} more" if these[4:] else "")
+            return "" if len(these) == context.world_size else f"rank{'s' * (len(these) > 1)} {listed}: "
+
+        return [label(these) + risk for risk, these in ranks.items()], values
+
+    # ---- Failing together.
+
+    def _on_fault(self, text: str | None = None) -> None:
+        if not self._fault_said:
+            self._fault_said = True
+            self.warn("a resume of this run is not exact", Reason.INTERNAL(text or str(self.guard.fault)))
+
+    @contextlib.contextmanager
+    def _collective(self) -> Iterator[Context]:
+        """If a call in the block fails because a rank has a fault, every rank turns off."""
+        with process.this().lock:
+            context = self._ranks.context()
+            try:
+                yield context
+            except Error as error:
+                if error.code == Code.GENERATOR and not context.all(self.guard.fault is None or self.guard.off):
+                    self.guard.off = True
+                    self._on_fault(str(error))
+                raise
+
+    @contextlib.contextmanager
+    def _locally(self, context: Context) -> Iterator[None]:
+        """An exception in the block, or an earlier fault, fails the next collective call on every rank."""
+        with self.guard:
+            try:
+                yield
+            except Exception as error:
+                if not (isinstance(error, Error) or is_theirs(error)):
+                    raise
+                context.fail(describe(error))
+        self._pass_on_fault(context)
+
+    def _pass_on_fault(self, context: Context) -> None:
+        if self.guard.fault and not self.guard.off:
+            context.fail(self.guard.fault)
+
+    def start(self) -> bool:
+        """Connect the ranks. False, with rng-ckpt off on all of them, if that fails or one has had a fault."""
+        try:
+            with self._collective() as context:
+                self._pass_on_fault(context)
+                context.all(True)
+        except Exception as error:
+            self.guard.off = True
+            self._on_fault(describe(error))
+        return not self.guard.off
+
+    def all(self, fact: bool) -> bool:
+        """Whether `fact` holds on every rank. False if the ranks cannot tell, or have just turned off."""
+        with contextlib.suppress(Error), self._collective() as context:
+            self._pass_on_fault(context)
+            return context.all(fact)
+        return False
+
+    def is_same_everywhere(self, value: bytes) -> bool:
+        with contextlib.suppress(Error), self._collective() as context:
+            return context.all(context.broadcast(value) == value)
+        return False
+
+    def should_stop(self) -> bool:
+        """Call once in each step. The ranks talk only about twice a second."""
+        with self._collective() as context:
+            self.stopping = context.should_stop()
+        return self.stopping
+
+    # ---- Saving.
+
+    def capture(self) -> Snapshot:
+        """Not collective."""
+        return Snapshot(self.generators(), self.parts)
+
+    def save(self, store: Store, step: Any, capture: Callable[[], Snapshot] | None = None) -> None:
+        with self._collective() as context:
+            number, digests = 0, {}
+            with self._locally(context):
+                store.check()
+                number, snapshot = checked_step(step), (capture or self.capture)()
+                digests = snapshot.digests()
+            first = context.broadcast(tree.encode(digests) if digests and context.rank == 0 else b"")
+            with self._locally(context):
+                states, values, risks = snapshot.pack(
+                    digests, tree.decode(first) if first else {}, store, context.rank, context.world_size
+                )
+                if risks or values:
+                    context.send(tree.encode([risks, values]))
+                context.put(states)
+            store.write(context, number)
+            if context.rank == 0:
+                everyones, values = self._gathered(context)
+                self.warn(AT_SAVE, *everyones, once=True)
+                try:
+                    store.finish(context, values)
+                except Error as error:
+                    self.warn("`rng-ckpt latest` will not know of this checkpoint", str(error), once=True)
+
+    def try_save(self, store: Store, step: Any, capture: Callable[[], Snapshot] | None = None) -> bool:
+        """For a framework's save, which a failure of ours must not cost."""
+        try:
+            if not self.guard.off:
+                self.save(store, step, capture)
+        except Error as error:
+            if not self.guard.off:
+                self.skip_save(store, str(error))
+                return False
+        return not self.guard.off
+
+    def skip_save(self, store: Store, reason: str) -> None:
+        """Not collective."""
+        self.warn(AT_SAVE, Reason.NO_STATES(reason))
+        with contextlib.suppress(Error), process.this().lock:
+            store.mark_failed(self._ranks.context(), reason)
+
+    # ---- Restoring.
+
+    def latest(self) -> tuple[str, int] | None:
+        with self._collective() as context:
+            return context.latest()
+
+    def starting_afresh(self) -> None:
+        with process.this().lock:
+            self._ranks.context().starting_afresh()
+
+    @contextlib.contextmanager
+    def _refusing(self) -> Iterator[Context]:
+        """The policy for a failed restore: it raises, unless C forgives it or rng-ckpt has just turned off."""
+        was_off, context = self.guard.off, None
+        try:
+            with self._collective() as context:
+                yield context
+        except Error as error:
+            if self.guard.off and not was_off:
+                return
+            if context is None or not context.forgives(error):
+                raise RestoreError(str(error), error.code, error.rank) from None
+            self.warn(AT_RESUME, (Reason.NO_STATES if error.code == Code.NONE else Reason.NOT_RESTORED)(str(error)))
+
+    def _fetch(self, context: Context, store: Store, step: Any) -> Saved:
+        """What a rank fails to unpack fails the next collective call."""
+        number = library.ANY_STEP
+        with self._locally(context):
+            store.check()
+            number = library.ANY_STEP if step is None else checked_step(step)
+        saved = Saved(store.fetch(context, number), None, [], [])
+        with self._locally(context):
+            saved = unpack(saved.entry, store)
+        return saved
+
+    def load(self, store: Store, step: Any = None, check: Callable[[Saved], None] | None = None) -> Saved | None:
+        """Verify a checkpoint now, for `apply` to restore later. `check` may raise `Inexact` to give up the parts."""
+        with self._refusing() as context:
+            saved = self._fetch(context, store, step)
+            with self._locally(context):
+                try:
+                    if check:
+                        check(saved)
+                except Inexact as error:
+                    saved = saved._replace(parts=None, risks=[*saved.risks, error.risk])
+            return saved if context.all(saved.parts is not None) else saved._replace(parts=None)
+        return None
+
+    def apply(self, saved: Saved, prepare: Callable[[], None] | None = None) -> bool:
+        """Restore every rank, or change none. `prepare` is local work that has to succeed on all ranks first."""
+        with self._refusing() as context:
+            if prepare:
+                with self._locally(context):
+                    prepare()
+                context.all(True)
+            self._apply(context, saved)
+            return True
+        return False
+
+    def restore(self, store: Store, step: Any = None) -> int | None:
+        """`load` and `apply` in one, and in fewer rounds. Return the step."""
+        with self._refusing() as context:
+            saved = self._fetch(context, store, step)
+            self._apply(context, saved)
+            return saved.entry.step
+        return None
+
+    def _apply(self, context: Context, saved: Saved) -> None:
+        transaction = Transaction()
+
+        def set_generators(risks: Sequence[Risk]) -> None:
+            if risks := [*risks, *restoring.set_generators(saved, generators)]:
+                context.send(tree.encode([risks, {}]))
+
+        with transaction.undo:
+            with self._locally(context):
+                generators = self.generators()
+                restoring.note_generators(saved, generators, transaction)
+                set_generators(saved.risks)
+            if not context.all(not (saved.parts or self.parts)) and context.all(saved.parts is not None):
+                self._gathered(context)  # restoring a part may create a generator that was missing
+                with self._locally(context):
+                    restoring.set_parts(saved, self.parts, transaction, self._call)
+                context.all(True)
+                with self._locally(context):
+                    for finish in transaction.on_commit:
+                        finish()
+                    generators.refresh()
+                    set_generators([*saved.risks, *transaction.risks])
+                context.all(True)
+            transaction.undo.pop_all()
+        self.warn(AT_RESUME, *self._gathered(context)[0])

@@ -1,0 +1,1 @@
+"""What the integrations share of torch. Only `ranks` and `tracking` can be imported without it."""

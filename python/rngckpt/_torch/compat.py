@@ -1,0 +1,134 @@
+"""Every use of a private part of torch and torchdata."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from .._base.versions import Tested
+
+TORCH = Tested("torch", "2.3", "2.13")
+
+
+# ---- torch.distributed
+
+
+def default_store() -> Any:
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
+def group_timeout(group: Any) -> float:
+    """How many seconds the group waits for a rank. Not every backend tells, so torch's default is the least."""
+    timeouts = [torch.distributed.default_pg_timeout]
+    with contextlib.suppress(AttributeError, RuntimeError):
+        timeouts += [group._get_backend(device).options._timeout for device in group._device_types]
+    return float(max(timeouts).total_seconds())
+
+
+def check_reducer(ddp: Any) -> None:
+    TORCH.require(ddp, "reducer._rebuild_buckets reducer.prepare_for_forward reducer.prepare_for_backward")
+
+
+@contextlib.contextmanager
+def first_reduction(ddp: Any) -> Iterator[None]:
+    """Have DDP take the block's backward passes for its first step, and lay its buckets out by them."""
+    ddp.reducer.prepare_for_forward()
+    ddp.reducer.prepare_for_backward([])
+    yield
+    ddp.reducer._rebuild_buckets()
+
+
+def stateful_comm_hooks(ddp: Any) -> list[str]:
+    states = [state for _, state in ddp._comm_hooks]
+    return [type(state).__name__ for state in states if hasattr(state, "__dict__") and not hasattr(state, "rank")]
+
+
+# ---- torchmetrics
+
+
+def metric_state(metric: Any) -> dict[str, Any]:
+    """The sums inside a Metric, which its `state_dict` leaves out."""
+    return {name: getattr(metric, name) for name in (*metric._defaults, "_update_count", "_forward_cache")}
+
+
+def set_metric_state(metric: Any, state: dict[str, Any]) -> None:
+    TORCH.assign(metric, **state, _computed=None)
+
+
+# ---- DataLoader
+
+
+def is_stateful_loader(loader: Any) -> bool:
+    """Whether it iterates as torchdata's StatefulDataLoader does."""
+    iterate = getattr(type(loader), "__iter__", None)
+    return str(getattr(iterate, "__module__", "")).startswith("torchdata.stateful_dataloader")
+
+
+def is_standard_loader(loader: Any) -> bool:
+    """Whether it is a DataLoader whose way of iterating we know."""
+    base, cls = torch.utils.data.DataLoader, type(loader)
+    if not isinstance(loader, base):
+        return False
+    TORCH.require(loader, "_iterator")
+    TORCH.require(torch.utils.data, "_DatasetKind.create_fetcher")
+    return (cls.__iter__ is base.__iter__ and cls._get_iterator is base._get_iterator) or is_stateful_loader(loader)
+
+
+@contextlib.contextmanager
+def substituted(loader: Any, **attributes: Any) -> Iterator[None]:
+    """An iterator keeps what the loader had when it was made, so the loader itself need not stay changed."""
+    before = {name: vars(loader)[name] for name in attributes}
+    vars(loader).update(attributes)  # DataLoader.__setattr__ refuses samplers
+    try:
+        yield
+    finally:
+        vars(loader).update(before)
+
+
+def has_iterator(loader: Any) -> bool:
+    return loader._iterator is not None
+
+
+def drop_iterator(loader: Any) -> None:
+    if loader.persistent_workers and has_iterator(loader):
+        loader._iterator._shutdown_workers()
+    loader._iterator = None
+    if is_stateful_loader(loader):
+        TORCH.assign(loader, next_iter_state=None, _initial_iter_for_state_dict=False)
+
+
+def iterator_class() -> Any:
+    return torch.utils.data.dataloader._BaseDataLoaderIter
+
+
+def dataset_in_use(iterator: Any) -> Any:
+    """The dataset of a loader's iterator that has given a batch, or None."""
+    return iterator._dataset if getattr(iterator, "_num_yielded", 0) else None
+
+
+def wrap_fetchers(dataset: Any, wrap: Callable[[Callable[[], Any]], Any]) -> None:
+    """In a worker: at the start of each epoch, call `wrap` with the function that makes the epoch's fetcher."""
+    kind = torch.utils.data._DatasetKind
+    create = kind.create_fetcher
+
+    def create_fetcher(*args: Any) -> Any:
+        # A dataset may iterate a DataLoader of its own, which must get a plain fetcher.
+        return wrap(lambda: create(*args)) if args[1] is dataset else create(*args)
+
+    kind.create_fetcher = staticmethod(create_fetcher)
+
+
+def last_worker(iterator: Any) -> int:
+    """Which worker of a StatefulDataLoader made the last batch."""
+    return int(iterator._last_yielded_worker_id)
+
+
+def holds_dataset_state(state: Any) -> bool:
+    """Whether a StatefulDataLoader's state has anything from the dataset or its iterator."""
+    if not isinstance(state, dict):
+        return False
+    own = any(state.get(key) is not None for key in ("dataset_state", "dataset_iter_state"))
+    return own or any(holds_dataset_state(value) for value in state.values())

@@ -1,0 +1,89 @@
+"""A loader, and the facts about it that do not change from epoch to epoch."""
+
+from __future__ import annotations
+
+import zlib
+from typing import Any
+
+import torch
+
+from ..._base.guard import Guard, theirs
+from ..._base.risks import Reason, Risk
+from ..._generators.group import Generators
+from ..._generators.registry import has_own_state
+from ..._generators.search import is_counter
+from .. import compat
+
+_HOLDERS = ("generator", "dataset", "collate_fn", "sampler", "batch_sampler")
+
+
+def length(loader: Any) -> int | None:
+    try:
+        return theirs(len, loader)
+    except (TypeError, NotImplementedError):
+        return None
+
+
+class Source:
+    """`back` is how many calls of `next` a state may be asked to go back. `avoid` is not searched for generators."""
+
+    def __init__(self, loader: Any, label: str, guard: Guard, back: int, avoid: tuple[Any, ...]) -> None:
+        self.loader, self.label, self.guard, self.back = loader, label, guard, back
+        self.standard = standard = compat.is_standard_loader(loader)
+        self.mapped = standard and not isinstance(loader.dataset, torch.utils.data.IterableDataset)
+        self.workers: int = loader.num_workers if standard else 0
+        self.persistent = standard and bool(loader.persistent_workers)
+        self.dataset_has_state = standard and has_own_state(loader) and has_own_state(loader.dataset)
+        roots = {name: getattr(loader, name) for name in _HOLDERS} if standard else {"loader": loader}
+        self.generators = Generators(roots, avoid, counters=True)
+        self._first_numbers = self._numbers()
+
+    @property
+    def sampler_attribute(self) -> str:
+        return "sampler" if self.loader.batch_sampler is None else "batch_sampler"
+
+    def has_live_workers(self) -> bool:
+        return self.persistent and compat.has_iterator(self.loader)
+
+    def stateful_objects(self) -> dict[str, Any]:
+        """What keeps a `state_dict` between epochs, by its key in a position."""
+        if self.standard:
+            return {"dataset": self.loader.dataset} if self.dataset_has_state else {}
+        return {"loader": self.loader} if has_own_state(self.loader) else {}
+
+    def shape(self) -> dict[str, Any]:
+        """The settings that must be the same at a resume."""
+        if not self.standard:
+            return {}
+        loader = self.loader
+        shape = {name: getattr(loader, name) for name in ("num_workers", "persistent_workers", "prefetch_factor")}
+        shape["batch_size"] = loader.batch_size and int(loader.batch_size)
+        if self.mapped and hasattr(loader.dataset, "__len__"):
+            shape["dataset length"] = length(loader.dataset)
+        if isinstance(loader.dataset, torch.utils.data.Subset):  # a random_split that was not seeded
+            shape["subset checksum"] = zlib.crc32(repr([int(i) for i in loader.dataset.indices[:1024]]).encode())
+        return shape
+
+    def _numbers(self) -> dict[str, int]:
+        attributes = getattr(self.loader.dataset if self.standard else self.loader, "__dict__", {})
+        return {name: value for name, value in attributes.items() if type(value) is int and not is_counter(name)}
+
+    def may_keep_position(self) -> bool:
+        """Whether an iterable that was left in the middle shows signs of going on from there."""
+        iterable = self.loader.dataset if self.standard else self.loader
+        if self.workers:
+            return self.persistent and (hasattr(iterable, "__next__") or has_own_state(iterable))
+        return hasattr(iterable, "__next__") or self._numbers() != self._first_numbers
+
+    def risks(self) -> list[Risk]:
+        loader, label, risks = self.loader, self.label, self.generators.risks
+        if self.workers and not getattr(loader, "in_order", True):
+            risks.append(Reason.OUT_OF_ORDER(label))
+        if self.workers and not self.mapped and getattr(loader, "snapshot_every_n_steps", 1) != 1:
+            risks.append(Reason.SNAPSHOTS(label))
+        if self.persistent and isinstance(loader.dataset, torch.utils.data.IterDataPipe):
+            risks.append(Reason.HIDDEN_WORKERS(f"{label}, which keep a DataPipe's seed,"))
+        hidden = not self.standard and getattr(loader, "num_workers", None)
+        if hidden and (has_own_state(loader) or getattr(loader, "persistent_workers", False)):
+            risks.append(Reason.HIDDEN_WORKERS(f"{label}, a {type(loader).__name__},"))
+        return risks

@@ -1,0 +1,268 @@
+"""One epoch of a loader, and the three strategies for getting back into the middle of it.
+
+Indexed   A map-style dataset. The sampler is run again and the workers get their states; no sample is loaded.
+Replayed  Any iterable. It is run again from the start of the epoch.
+Stateful  A loader that keeps its own position, through `state_dict` and `load_state_dict`.
+
+An epoch holds no reference to the loader's iterator, so workers end when they would without it.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from ..._base import tree
+from ..._base.errors import Error
+from ..._base.guard import theirs
+from ..._base.risks import Reason, Risk
+from ..._generators.registry import has_own_state
+from ..._native.context import States
+from .. import compat
+from . import mutated, stored
+from .mutated import MutatedAttributes
+from .recording import Recording
+from .sampler import Indices, SamplerTap, is_torchs
+from .source import Source
+from .workers import OWN_STATE, Skip, WorkerStates
+
+_MUTATED_ROOM = 1 << 20
+
+Make = Callable[[], Iterator[Any]]
+
+
+class Moment(NamedTuple):
+    """Just before a call of `next`."""
+
+    used: int
+    cursor: Any
+    generators: States
+
+
+class Epoch:
+    strategy = ""
+    follows_new_workers = True  # and not only persistent ones
+    needs_own_states = False  # within an epoch, besides its own state
+
+    def __init__(self, source: Source, workers: WorkerStates) -> None:
+        self.source, self.workers = source, workers
+        self.used = 0
+        self.skipped = 0  # how many of the used batches these workers never loaded
+        self.ended = False
+        self.exact = True
+        self.history: collections.deque[Moment | Error] = collections.deque(maxlen=source.back)
+        self.ahead: int = source.workers and source.workers * source.loader.prefetch_factor
+
+    @staticmethod
+    def mutated(source: Source) -> MutatedAttributes:
+        owners = {"dataset": source.loader.dataset} if source.standard else {"loader": source.loader}
+        return MutatedAttributes({} if source.stateful_objects() else owners, set(), _MUTATED_ROOM)
+
+    def start(self, make: Make, rewind: States | None = None) -> Iterator[Any]:
+        """`rewind` undoes what `make` draws for persistent workers that the run which saved had already."""
+        raise NotImplementedError
+
+    def take(self, fetch: Callable[[], Any], iterator: Iterator[Any], now: States | None) -> Any:
+        return fetch()
+
+    def next(self, fetch: Callable[[], Any], iterator: Iterator[Any]) -> Any:
+        now = None
+        if self.source.back:
+            if self.used == 1:  # datasets make their generators at first use
+                self.source.generators.refresh()
+            now = self.source.generators.read() if self.draws_here() else {}
+            try:
+                self.history.append(Moment(self.used, self.cursor(), now))
+            except Error as error:  # training goes on, and a save reports it
+                self.history.append(error)
+        try:
+            batch = self.take(fetch, iterator, now)
+        except StopIteration:
+            self.ended = True
+            raise
+        self.used += 1
+        return batch
+
+    def moments(self, back: int) -> list[Moment]:
+        moments = []
+        for moment in list(self.history)[-back:] if back else ():
+            if isinstance(moment, Error):
+                raise moment
+            moments.append(moment)
+        return moments
+
+    def sent(self) -> int:
+        """How many fetches the workers have been asked for, unless one has run out."""
+        return self.used - self.skipped + self.ahead
+
+    def draws_here(self) -> bool:
+        """Whether taking a batch can draw from this process's generators."""
+        return True
+
+    def leave(self) -> list[Risk] | None:
+        """The risks of taking no more batches, or None if the position matters even then."""
+        return []
+
+    def risks(self) -> list[Risk]:
+        return []
+
+    def cursor(self) -> Any:
+        """The present position, cheaply, for a later `state`."""
+        return self.used
+
+    def state(self, used: int, cursor: Any) -> stored.Epoch:
+        raise NotImplementedError
+
+    def resume(self, state: stored.Epoch, make: Make) -> Iterator[Any]:
+        raise NotImplementedError
+
+
+class Indexed(Epoch):
+    strategy = "indexed"
+    needs_own_states = True
+
+    def __init__(self, source: Source, workers: WorkerStates) -> None:
+        super().__init__(source, workers)
+        sampler = getattr(source.loader, source.sampler_attribute)
+        found = source.generators.found()
+        watched = [name for name in found if name.endswith("generator")] if is_torchs(sampler) else None
+        self._recording = Recording(source.generators, watched, self.ahead + source.back, indices=True)
+        self._tap = workers.substitutes.setdefault(source.sampler_attribute, SamplerTap(sampler, bool(source.workers)))
+        self._iterate_sampler = functools.partial(theirs, iter, self._tap.sampler)
+
+    @staticmethod
+    def mutated(source: Source) -> MutatedAttributes:
+        name, loader = source.sampler_attribute, source.loader
+        owners = dict(mutated.samplers(name, getattr(loader, name), loader.dataset))
+        return MutatedAttributes(owners, set(owners), _MUTATED_ROOM)
+
+    def start(self, make: Make, rewind: States | None = None) -> Iterator[Any]:
+        def on_iter(iterate: Make) -> Iterator[Any]:
+            self.source.generators.write(rewind or {})
+            return Indices(self._recording, self._recording.start(iterate), [], self.source.guard)
+
+        self._tap.on_iter = lambda: self.source.guard.around(on_iter, self._iterate_sampler)
+        return make()
+
+    def sent(self) -> int:
+        return self._recording.count - self.skipped
+
+    def risks(self) -> list[Risk]:
+        return [Reason.SHARED_WORKERS(self.source.label)] * (self._tap.stray and self.source.persistent)
+
+    def cursor(self) -> Any:
+        return self._recording.count, self._recording.ended
+
+    def state(self, used: int, cursor: Any) -> stored.Epoch:
+        (drawn, ended), count = cursor, self.source.workers
+        fetches = [len(range(self.skipped + (w - self.skipped) % count, used, count)) for w in range(count)]
+        return {
+            "sampler": self._recording.state(drawn),
+            "sampler_ended": ended,
+            "workers": self.workers.states(fetches),
+        }
+
+    def resume(self, state: stored.Epoch, make: Make) -> Iterator[Any]:
+        self.skipped = self.used
+        turn = self.used % self.source.workers if self.source.workers else 0
+
+        def on_iter() -> Iterator[Any]:
+            indices, recent, self.exact = self._recording.replay(state["sampler"], self._iterate_sampler)
+            self._recording.ended |= state["sampler_ended"]
+            prefetched = recent[max(len(recent) - (self._recording.count - self.used), 0) :]
+            return Indices(self._recording, indices, [Skip()] * turn + prefetched, self.source.guard)
+
+        self._tap.on_iter = on_iter
+        iterator = make()
+        for _ in range(turn):
+            theirs(next, iterator)
+        return iterator
+
+
+class Replayed(Epoch):
+    strategy = "replayed"
+    follows_new_workers = False
+
+    def __init__(self, source: Source, workers: WorkerStates) -> None:
+        super().__init__(source, workers)
+        self._recording = Recording(source.generators, [] if source.workers else None, source.back, indices=False)
+
+    def start(self, make: Make, rewind: States | None = None) -> Iterator[Any]:
+        def make_and_rewind() -> Iterator[Any]:
+            iterator = make()
+            self.source.generators.write(rewind or {})
+            return iterator
+
+        return self._recording.start(make_and_rewind)
+
+    def take(self, fetch: Callable[[], Any], iterator: Iterator[Any], now: States | None) -> Any:
+        return self._recording.take(fetch, now)
+
+    def draws_here(self) -> bool:
+        return not self.source.workers
+
+    def leave(self) -> list[Risk] | None:
+        return [Reason.KEEPS_POSITION(self.source.label)] * self.source.may_keep_position()
+
+    def state(self, used: int, cursor: Any) -> stored.Epoch:
+        return {"batches": self._recording.state(used), "workers": self.workers.states([0] * self.source.workers)}
+
+    def resume(self, state: stored.Epoch, make: Make) -> Iterator[Any]:
+        iterator, _, self.exact = self._recording.replay(state["batches"], make, self.source.label)
+        return iterator
+
+
+class Stateful(Replayed):
+    """A StatefulDataLoader shows only by its state whether its dataset keeps a position. If not, it is replayed."""
+
+    strategy = "stateful"
+    follows_new_workers = True
+
+    def __init__(self, source: Source, workers: WorkerStates) -> None:
+        super().__init__(source, workers)
+        self._fetches = [0] * source.workers
+        self._keeps_position = True
+
+    def start(self, make: Make, rewind: States | None = None) -> Iterator[Any]:
+        iterator = super().start(make, rewind)
+        if compat.is_stateful_loader(self.source.loader):
+            self._keeps_position = compat.holds_dataset_state(theirs(self.source.loader.state_dict))
+        return iterator
+
+    def take(self, fetch: Callable[[], Any], iterator: Iterator[Any], now: States | None) -> Any:
+        if not self._keeps_position:
+            return super().take(fetch, iterator, now)
+        batch = fetch()
+        if self.source.workers:
+            self._fetches[compat.last_worker(iterator)] += 1
+        return batch
+
+    def leave(self) -> list[Risk] | None:
+        return [] if self.source.standard else None
+
+    def cursor(self) -> Any:
+        if not self._keeps_position:
+            return None
+        return tree.encode(theirs(self.source.loader.state_dict)), list(self._fetches)
+
+    def state(self, used: int, cursor: Any) -> stored.Epoch:
+        if cursor is None:
+            return super().state(used, cursor)
+        # The loader's state has the dataset's, which must not be loaded twice.
+        workers = self.workers.states(cursor[1]) or []
+        workers = [states and {name: s for name, s in states.items() if name != OWN_STATE} for states in workers]
+        return {"own": cursor[0], "workers": workers or None}
+
+    def resume(self, state: stored.Epoch, make: Make) -> Iterator[Any]:
+        self._keeps_position = "own" in state
+        if not self._keeps_position:
+            return super().resume(state, make)
+        self.skipped = self.used
+        theirs(self.source.loader.load_state_dict, tree.decode(state["own"]))
+        return make()
+
+
+def strategy_for(source: Source) -> type[Epoch]:
+    return Indexed if source.mapped else Stateful if has_own_state(source.loader) else Replayed

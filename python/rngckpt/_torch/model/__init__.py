@@ -1,0 +1,1 @@
+"""What a rank's model holds that its `state_dict` leaves out."""

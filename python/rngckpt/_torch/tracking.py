@@ -1,0 +1,106 @@
+"""The models and loaders that a program has given to `track`, as the parts of one session."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .._base.errors import Error
+from .._base.risks import Reason, Risk
+from .._base.versions import Tested, note_if_newer
+from .._generators import registry
+from .._generators.group import Generators
+from .._session.session import Session
+from .._session.snapshot import Snapshot
+from . import untracked
+from .ranks import Ranks, default_group
+
+if TYPE_CHECKING:
+    from .data.tracked import Position
+    from .model.tracked import TrackedModel
+
+_SEARCHES = (1, 2, 10, 100)  # the saves that look for what is not tracked, which is too slow for each
+
+Wrap = Callable[[Any, str, Session], "Position"]  # a loader and its label
+
+
+class Tracking(Session):
+    """`call` names the public function. `roots` are searched for generators, besides the models."""
+
+    def __init__(self, call: str, avoid: Sequence[Any] = (), tested: Tested | None = None) -> None:
+        super().__init__(Ranks(), self._generators, call)
+        self.models: list[TrackedModel] = []
+        self.loaders: dict[str, Position] = {}
+        self.roots: dict[str, Any] = {}
+        self._avoid = list(avoid)
+        self._kept: dict[str, Position] = {}
+        self._saves = 0
+        self._untracked: list[Risk] = []
+        if tested and self._ranks.is_first():
+            note_if_newer(tested)
+
+    def track(self, things: Sequence[Any], wrap: Wrap, unwrap: Callable[[Any], Any] = lambda model: model) -> Any:
+        """Track these and nothing else. Return them with the loaders wrapped, and a single one as it is."""
+        import torch
+
+        from . import compat
+        from .data.tracked import TrackedLoader
+        from .model.tracked import TrackedModel
+
+        if len(set(map(id, things))) < len(things):
+            raise Error(f"{self._call} was given the same object twice")
+        if self._ranks.is_first():
+            note_if_newer(compat.TORCH)
+        models: list[TrackedModel] = []
+        loaders: dict[str, Position] = {}
+        results, replicated = list(things), default_group() is not None and default_group().size() > 1
+        for index, thing in enumerate(things):
+            if isinstance(thing, torch.nn.Module):
+                with self.guard:
+                    known = next((each for each in self.models if each.model is unwrap(thing)), None)
+                    models.append(known or TrackedModel(unwrap(thing), replicated))
+            elif isinstance(thing, (str, bytes, Mapping)) or not hasattr(thing, "__iter__"):
+                raise Error(f"{self._call} takes models and loaders, not a {type(thing).__name__}")
+            else:
+                label = f"loader {len(loaders)}"
+                results[index] = thing if isinstance(thing, TrackedLoader) else TrackedLoader(wrap(thing, label, self))
+                loaders[label] = results[index].rng_position
+        loaders |= self._kept
+        for model in set(self.models) - set(models):
+            model.close()
+        for loader in set(self.loaders.values()) - set(loaders.values()):
+            loader.replaced = True
+        self.models, self.loaders, self._saves = models, loaders, 0
+        self.parts = {**loaders, **{f"model {index}": each for index, each in enumerate(models)}}
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def keep(self, position: Position) -> None:
+        """Track one more loader, which later calls of `track` leave in place."""
+        self.parts[position.label] = self.loaders[position.label] = self._kept[position.label] = position
+
+    @property
+    def steps(self) -> int:
+        """The step for a framework that has no count of its own: how often the first model has been optimized."""
+        return self.models[0].steps if self.models else 0
+
+    def _generators(self) -> Generators:
+        roots = {f"model{index or ''}": each.module for index, each in enumerate(self.models)}
+        wrappers = [each.model for each in self.models if each.model is not each.module]
+        avoid = (*self._avoid, *wrappers, *registry.registered.values()) if roots or self.roots else ()
+        return Generators(roots | self.roots, avoid)
+
+    def capture(self) -> Snapshot:
+        if self.guard.off:  # only a program's own call of save comes here
+            snapshot = Snapshot(self.generators(), {})
+            snapshot.resume_risks.append(Reason.INTERNAL("its models and loaders were not saved"))
+            return snapshot
+        self._saves += 1
+        if self._saves in _SEARCHES:
+            datasets = [getattr(each.loader, "dataset", None) for each in self.loaders.values()]
+            self._untracked = untracked.risks([each.ddp for each in self.models], datasets, self._call)
+        snapshot = super().capture()
+        snapshot.risks += self._untracked
+        return snapshot
+
+
+program = Tracking("rngckpt.pytorch.track")  # the one that rngckpt.save and rngckpt.restore use

@@ -1,0 +1,32 @@
+"""Makes the local checkpoints of Lightning and Fabric atomic and durable.
+
+Lightning 2.2 writes in place, later releases copy from $TMPDIR, and none calls fsync.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .._base import files
+from .._base.guard import theirs
+from .._base.patches import Function, Patches
+
+
+def _write(original: Function, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
+    local = files.local_path(path)
+    if local is None or storage_options is not None or not files.is_replaceable(local):
+        original(checkpoint, path, storage_options=storage_options)
+    else:
+        theirs(files.replace, local, lambda file: torch.save(checkpoint, file))  # a full disk is the job's to hear of
+
+
+def install(patches: Patches, strategy: Any, package: Any) -> None:
+    """A plugin of the user's own is left to write as it likes."""
+    plugin = strategy.checkpoint_io
+    while inner := getattr(plugin, "checkpoint_io", None):  # AsyncCheckpointIO wraps the one that writes
+        plugin = inner
+    stock = package.plugins.TorchCheckpointIO.save_checkpoint
+    if getattr(plugin.save_checkpoint, "__func__", None) is stock:
+        patches.wrap(plugin, "save_checkpoint", _write)

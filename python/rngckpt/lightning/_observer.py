@@ -1,0 +1,134 @@
+"""Follows one call of `Trainer.fit`, and can take a snapshot of it at any moment.
+
+It only observes: nothing here draws a number or changes what the loops do.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from typing import Any
+
+from .._base.errors import Error
+from .._base.patches import Function, Patches
+from .._base.risks import Reason
+from .._generators.group import Generators
+from .._session.session import Session
+from .._session.snapshot import Snapshot
+from . import _hooks
+from ._compat import Loops
+from ._hooks import Hook, HookWatcher
+from ._loaders import StageLoaders
+from ._position import LightningModel, LoopPosition
+
+_fitting: dict[int, int] = {}  # the thread of each fit that is running
+
+
+def generators_of(trainer: Any) -> Generators:
+    roots = {"module": trainer.lightning_module, "datamodule": trainer.datamodule}
+    roots |= {f"callbacks[{key}]": each for key, each in _hooks.callbacks(trainer).items()}
+    return Generators(roots, avoid=(trainer, trainer.strategy, *trainer.loggers))
+
+
+class FitObserver:
+    """It gives the session its parts. All that it has patched is undone when `patches` close."""
+
+    def __init__(self, loops: Loops, session: Session, patches: Patches) -> None:
+        self.loops, self.trainer, self.session, self.patches = loops, loops.trainer, session, patches
+        self.hooks = HookWatcher(loops, patches)
+        self.position = LoopPosition(loops)
+        self.loaders = {
+            stage: StageLoaders(loops, stage, patches, session.generators, self.position.is_between_epochs)
+            for stage in ("validation", "train")
+        }
+        session.parts = {"loop": self.position, **{f"{stage} loaders": each for stage, each in self.loaders.items()}}
+        self.model: LightningModel | None = None
+        self.stopping_at: Snapshot | None = None  # set while we save on a signal
+        self.final: Snapshot | None = None
+        self.tuning = False  # a finder saves and loads a checkpoint of its own, and runs the loops in between
+        self._observe(loops.fit, "on_run_start", before=self.hooks.watch, after=self._train_started)
+        self._observe(loops.fit, "on_advance_start", before=self._epoch_starts)
+        self._observe(loops.epoch, "on_advance_end", before=self._batch_trained, after=self._batch_done)
+        self._observe(loops.fit, "on_advance_end", before=self._epoch_ends)
+        self._observe(loops.fit, "on_run_end", before=lambda: self._keep_final(_hooks.BETWEEN_EPOCHS))
+        stock = loops.package.callbacks
+        for key, each in _hooks.callbacks(self.trainer).items():
+            if isinstance(each, stock.EarlyStopping):
+                loops.around_early_stopping(patches, each, functools.partial(self._check_early_stopping, key))
+            elif isinstance(each, (stock.LearningRateFinder, stock.BatchSizeFinder)):
+                patches.wrap(
+                    each, "lr_find" if isinstance(each, stock.LearningRateFinder) else "scale_batch_size", self._tune
+                )
+        _fitting[id(self)] = threading.get_ident()
+        patches.callback(_fitting.pop, id(self))
+
+    def _observe(self, owner: Any, name: str, before: Any = None, after: Any = None) -> None:
+        def unless_tuning(function: Any) -> Any:
+            return function and (lambda: self.tuning or function())
+
+        self.patches.observe(owner, name, unless_tuning(before), unless_tuning(after))
+
+    def start(self) -> None:
+        """The strategy has wrapped the model."""
+        self.session.parts["model"] = self.model = LightningModel(self.loops, self.position)
+        self.patches.callback(self.model.close)
+
+    def _tune(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+        self.tuning = True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self.tuning = False
+
+    def _train_started(self) -> None:
+        assert self.model is not None
+        self.model.begin()
+
+    def _epoch_starts(self) -> None:
+        if _hooks.users_own(self.loops, _hooks.EPOCH_START):
+            self.loops.set_up_data("train")  # Lightning is about to; its draws come before the hooks'
+            self.position.epoch_start = self.session.generators().read()
+
+    def _check_early_stopping(self, key: str, original: Function, *arguments: Any) -> None:
+        before = self.trainer.should_stop
+        original(*arguments)
+        if self.trainer.should_stop and not before:
+            self.position.stopped_early_by = key
+
+    def _cut_short(self) -> bool:
+        """Whether training is about to stop within an epoch, at a limit that a later run may not have."""
+        if self.loops.on_last_batch() or self.position.stopped_early_by:
+            return False
+        trainer = self.trainer
+        at_minimum = trainer.current_epoch >= (trainer.min_epochs or 0)
+        at_minimum &= trainer.global_step >= (trainer.min_steps or 0)
+        return bool(trainer.should_stop and at_minimum) or 0 <= trainer.max_steps <= trainer.global_step
+
+    def _batch_trained(self) -> None:
+        if self.trainer.should_stop and self._cut_short():  # Lightning now validates out of turn
+            self._keep_final(_hooks.BEFORE_VALIDATION)
+
+    def _batch_done(self) -> None:
+        assert self.model is not None
+        self.model.buckets.poll()
+
+    def _epoch_ends(self) -> None:
+        if self._cut_short():
+            self._keep_final(_hooks.AFTER_BATCH)
+
+    def _keep_final(self, place: str) -> None:
+        """Checkpoints written from now on go on from here: what follows happens only because training stops."""
+        with contextlib.suppress(Error):  # a save meets it too, and reports it
+            self.final = self.final or self.snapshot(Hook(place), final=True)
+
+    def snapshot(self, hook: Hook, final: bool = False) -> Snapshot:
+        if known := self.stopping_at or self.final:
+            return known
+        self.position.hook, self.position.final = hook, final
+        try:
+            snapshot = self.session.capture()
+        finally:
+            self.position.hook = Hook()
+        snapshot.resume_risks += [Reason.THREADS()] * (len(set(_fitting.values())) > 1)
+        return snapshot

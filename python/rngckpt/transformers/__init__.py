@@ -1,0 +1,20 @@
+"""Exact resumes for Hugging Face's Trainer: `rngckpt.transformers.track(trainer)`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from transformers import Trainer
+
+from .._base.errors import Error
+from .._base.patches import attached
+from ._adapter import CALL, TrainerAdapter
+
+__all__ = ["track"]
+
+
+def track(trainer: Any) -> None:
+    """Put every rank's states into this Trainer's checkpoints, and resume from them exactly. It draws no number."""
+    if not isinstance(trainer, Trainer):
+        raise Error(f"{CALL} takes a transformers.Trainer, not a {type(trainer).__name__}")
+    attached(trainer, lambda: TrainerAdapter(trainer))
