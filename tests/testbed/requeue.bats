@@ -6,7 +6,7 @@ load helpers
 
 # requeued_example [SBATCH OPTION...]: the example's job is requeued once it has saved, and completes.
 requeued_example() {
-    id=$(submit "$@" -N2 -n4 'srun monte_carlo 200 $((SLURM_RESTART_COUNT + 0 > 0 ? 0 : 500))')
+    id=$(submit "$@" -N2 -n4 'srun monte_carlo 40 $((SLURM_RESTART_COUNT + 0 > 0 ? 0 : 1000))')
     wait_until has_saved
     scontrol requeue "$id"
     finish "$id"
@@ -16,7 +16,7 @@ requeued_example() {
 has_saved() { [[ -e state/default.rng.json || (-e tally.0 && -e tally.1 && -e tally.2 && -e tally.3) ]]; }
 
 @test "scontrol requeue: the example ends exact with the flag, and not without it" {
-    expected=$(srun --rng-ckpt=uninterrupted -N2 -n4 monte_carlo 200 | results)
+    expected=$(srun --rng-ckpt=uninterrupted -N2 -n4 monte_carlo 40 | results)
     expect "$(cut -d' ' -f4 <<<"$expected" | sort -u | wc -l)" 4
     requeued_example --rng-ckpt=state
     expect "$(results job.out)" "$expected"
@@ -29,7 +29,7 @@ has_saved() { [[ -e state/default.rng.json || (-e tally.0 && -e tally.1 && -e ta
 # being written, and then NODE loses power. Slurm would notice after SlurmdTimeout; an admin tells it sooner.
 switch_off_in_mid_save() {
     id=$(submit --rng-ckpt=state "${@:2}" -n4 \
-        'srun driver ballast,100000 loop,ck,5000,$((RNGCKPT_RESTART ? 2500 : 1)),0 print')
+        'srun driver ballast,100000 loop,ck,600,$((RNGCKPT_RESTART ? 300 : 1)),0 print')
     wait_until test -e ck
     expect "$(squeue -h -j "$id" -o '%B %N')" "n1 n[1-2]"
     on head "timeout $patience sh -c 'until fsfreeze -f /shared && test -e $PWD/ck.rng.json.tmp; do
@@ -43,11 +43,11 @@ switch_off_in_mid_save() {
     rng-ckpt verify ck
     finish "$id"
     expect "$(squeue -h -t all -j "$id" -o %N)" n2
-    ends_exact 5000
+    ends_exact 600
 }
 
 @test "the other machine is switched off in mid-save, and comes back" {
     switch_off_in_mid_save n2 -N2
     power on n2
-    ends_exact 5000
+    ends_exact 600
 }

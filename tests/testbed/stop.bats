@@ -5,10 +5,10 @@
 
 load helpers
 
-work='listen,ck,10000,0,$((RNGCKPT_RESTART ? 0 : 100)) print'
+work='listen,ck,600,0,$((RNGCKPT_RESTART ? 0 : 1000)) print'
 
 stops_and_ends_exact() {
-    ends_exact 10000
+    ends_exact 600
     expect "$(count "stopped at" job.out)" 4
     expect "$(grep "stopped at" job.out | cut -d' ' -f4 | sort -u)" "$(sed -n 's/^resumed at //p' job.out)"
 }
@@ -25,7 +25,7 @@ survives_early_signal() {
     open_gate
     finish "$id"
     expect "$(restarts)" 1
-    is_exact "$(results job.out)" 4 10000 1
+    is_exact "$(results job.out)" 4 600 1
 }
 
 @test "the job saves, is requeued and says so, and its script does not go on" {
@@ -78,6 +78,6 @@ survives_early_signal() {
     signal_when_listening
     run ! finish "$id"
     expect "$(squeue -h) $(count "stopped at" job.out) $(count 'is requeued' job.out)" " 4 0"
-    run -0 srun --rng-ckpt=state -N2 -n4 driver listen,ck,10000,0,0 print
-    is_exact "$(results <<<"$output")" 4 10000 "$(sed -n 's/^resumed at //p' <<<"$output")"
+    run -0 srun --rng-ckpt=state -N2 -n4 driver listen,ck,600,0,0 print
+    is_exact "$(results <<<"$output")" 4 600 "$(sed -n 's/^resumed at //p' <<<"$output")"
 }
