@@ -67,7 +67,7 @@ keeps_marks_through_a_kill() {
 @test "C: a job whose DIR is only in the container's memory is warned" {
     id=$(APPTAINER_WRITABLE_TMPFS=1 submit --rng-ckpt="$PWD.state" -N2 -n4 "srun $inside driver loop,-,5,5,0 print")
     wait_until job_has_ended "$id"
-    has_lines 1 "$unused_warning" job.out
+    has_lines 1 "rng-ckpt: warning: .*$PWD.state" job.out
 }
 
 @test "C: a job without the variables is warned" {
