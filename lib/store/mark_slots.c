@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -158,6 +159,22 @@ static bool lock_slots(const mark_slots_t *slots, short type)
     return fcntl(slots->fd, F_SETLK, &lock) == 0;
 }
 
+/* The record lock does not exclude the process's other threads, so one context at a time names its process here. */
+static _Atomic pid_t claimant;
+
+/* The header names its writer for another copy of the library in the same process. */
+static bool claim(const mark_slots_t *slots)
+{
+    struct slots_header header;
+    if (atomic_exchange(&claimant, getpid()) == getpid())
+        return false;
+    if (pread(slots->fd, &header, sizeof header, slots->offset) == sizeof header && header.writer != getpid() &&
+        lock_slots(slots, F_WRLCK))
+        return true;
+    claimant = 0;
+    return false;
+}
+
 /* The variable outlives the descriptor when a launcher closes descriptors, so check what the number stands for. */
 static bool claim_inherited(mark_slots_t *slots)
 {
@@ -168,7 +185,6 @@ static bool claim_inherited(mark_slots_t *slots)
     uint32_t fd = 0;
     uint32_t index = 0;
     struct stat status;
-    struct slots_header header;
     const char *value = env_text(MARK_VARIABLE);
     if (!value || !text_format(text, sizeof text, "%s", value) || !text_to_u32(strtok_r(text, ":", &rest), &fd) ||
         !text_to_u32(rest, &index))
@@ -177,9 +193,22 @@ static bool claim_inherited(mark_slots_t *slots)
     slots->fd = (int)fd;
     slots->offset = index * MARK_REGION_SIZE;
     return readlink(link, target, sizeof target - 1) > 0 && text_starts_with(target, "/memfd:" MARK_MEMORY_NAME) &&
-           fstat(slots->fd, &status) == 0 && status.st_size >= slots->offset + MARK_REGION_SIZE &&
-           pread(slots->fd, &header, sizeof header, slots->offset) == sizeof header && header.writer != getpid() &&
-           lock_slots(slots, F_WRLCK);
+           fstat(slots->fd, &status) == 0 && status.st_size >= slots->offset + MARK_REGION_SIZE && claim(slots);
+}
+
+/* The limit on file sizes holds for a file in memory too, and the kernel enforces it with SIGXFSZ. */
+static int make_own(mark_slots_t *slots, rngckpt_error_t *err)
+{
+    struct rlimit limit;
+    *slots = (mark_slots_t){.fd = -1, .own = true};
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < (rlim_t)MARK_REGION_SIZE)
+        return error_set(err, RNGCKPT_ERR_LIMIT,
+                         "marks need a sparse file of %d KiB in memory, but `ulimit -f` allows %d KiB; raise it",
+                         (int)(MARK_REGION_SIZE >> 10), (int)(limit.rlim_cur >> 10));
+    slots->fd = memfd_create("rng-ckpt-own-marks", MFD_CLOEXEC);
+    if (slots->fd < 0 || ftruncate(slots->fd, MARK_REGION_SIZE) != 0)
+        return error_errno(err, "cannot make memory for marks");
+    return 0;
 }
 
 static void empty(const mark_slots_t *slots)
@@ -204,14 +233,7 @@ static int map(mark_slots_t *slots, rngckpt_error_t *err)
 
 int mark_slots_attach(mark_slots_t *slots, const char *file, uint32_t rank, uint32_t world_size, rngckpt_error_t *err)
 {
-    int code = 0;
-    if (claim_inherited(slots)) {
-        code = mark_slots_store(slots->fd, slots->offset, err);
-    } else {
-        *slots = (mark_slots_t){.fd = memfd_create("rng-ckpt-own-marks", MFD_CLOEXEC), .own = true};
-        if (slots->fd < 0 || ftruncate(slots->fd, MARK_REGION_SIZE) != 0)
-            code = error_errno(err, "cannot make memory for marks");
-    }
+    int code = claim_inherited(slots) ? mark_slots_store(slots->fd, slots->offset, err) : make_own(slots, err);
     if (code || map(slots, err)) {
         mark_slots_detach(slots, false);
         return err->code;
@@ -228,7 +250,8 @@ int mark_slots_attach(mark_slots_t *slots, const char *file, uint32_t rank, uint
 
 void mark_slots_detach(mark_slots_t *slots, bool stored)
 {
-    if (slots->unforked && *slots->unforked)
+    bool forked = slots->unforked && !*slots->unforked;
+    if (slots->unforked && !forked)
         slots->header->writer = 0;
     if (stored)
         empty(slots);
@@ -236,9 +259,11 @@ void mark_slots_detach(mark_slots_t *slots, bool stored)
         munmap(slots->header, MARK_REGION_SIZE);
     if (slots->unforked)
         munmap((void *)slots->unforked, 1);
-    if (slots->own)
+    if (slots->own && slots->fd >= 0)
         close(slots->fd);
-    else
+    if (!slots->own && !forked) {
         lock_slots(slots, F_UNLCK);
+        claimant = 0;
+    }
     *slots = (mark_slots_t){0};
 }

@@ -14,7 +14,7 @@ typedef struct {
 } mark_slots_t;
 
 /* Map the plugin's memory, or else memory of our own. A mark that an earlier program of the task left is stored first.
- * Marks will be stored as `file`. */
+ * Marks will be stored as `file`. Of the threads that attach at once, one gets the plugin's memory. */
 int mark_slots_attach(mark_slots_t *slots, const char *file, uint32_t rank, uint32_t world_size, rngckpt_error_t *err);
 
 /* Makes no system call and allocates nothing. */

@@ -113,3 +113,10 @@ fsync(>)'
     says "$(driver draw,1 print)"
     expect "$(count "\.tmp$")" 0
 }
+
+@test "a limit on file sizes that is too low for marks is an error, and no SIGXFSZ" {
+    need_driver
+    run -1 bash -c 'ulimit -f 100000; driver mark say,alive'
+    says '`ulimit -f` allows 100000 KiB'
+    says alive
+}

@@ -60,3 +60,10 @@ load helpers
     run -1 srun --rng-ckpt=state -n2 driver unmark
     says "1 error 5 cannot use the mark $PWD/state/default.marks/rank-1.json: its checksum differs"
 }
+
+@test "two threads that make their first marks at once each keep their own" {
+    build threads tests/programs/threads.c cc -pthread
+    # Each run finds a killed program's large mark in the plugin's memory, and takes a while to store it.
+    run -0 srun --rng-ckpt=state bash -c 'for _ in 1 2 3; do driver ballast,4000000 mark kill; threads marks; done'
+    expect "$(count "a restored a") $(count "b restored b")" "3 3"
+}

@@ -3,7 +3,8 @@
  *   at-once        both together
  *   crossed        in turn, but rank 1 starts with b
  *   crossed-later  the same, after both have made a first call in the right order
- *   nested         on rank 0, b makes a call while a is inside one */
+ *   nested         on rank 0, b makes a call while a is inside one
+ *   marks          both make their first mark together, and restore it */
 #include <rngckpt.h>
 
 #include <pthread.h>
@@ -32,6 +33,31 @@ static void *work(void *arg)
     else
         printf("%u %s restored %c\n", rank, user->name, user->letter);
     return NULL;
+}
+
+static pthread_barrier_t both;
+
+static void *mark(void *arg)
+{
+    struct user *user = arg;
+    user->letter = user->name[0];
+    pthread_barrier_wait(&both);
+    user->failed = rngckpt_mark(user->ctx, 1, NULL);
+    user->letter = '?';
+    pthread_barrier_wait(&both);
+    user->failed = user->failed || rngckpt_restore_mark(user->ctx, NULL, NULL);
+    printf("%s restored %c\n", user->name, user->letter);
+    return NULL;
+}
+
+static int mark_together(void)
+{
+    pthread_t thread;
+    if (pthread_barrier_init(&both, NULL, 2) != 0 || pthread_create(&thread, NULL, mark, &users[1]) != 0)
+        abort();
+    mark(&users[0]);
+    pthread_join(thread, NULL);
+    return users[0].failed || users[1].failed;
 }
 
 static pthread_t start(struct user *user)
@@ -72,6 +98,8 @@ int main(int argc, char **argv)
     }
     if (!strcmp(order, "nested"))
         return nest();
+    if (!strcmp(order, "marks"))
+        return mark_together();
     int first = !strncmp(order, "crossed", 7) && rngckpt_info(users[0].ctx)->rank == 1;
     int together = !strcmp(order, "at-once");
     pthread_t thread = start(&users[first]);
