@@ -102,9 +102,17 @@ static char **split(const bytes_t *text)
     return strings;
 }
 
+/* A parallel debugger says so through the MPIR interface. */
+bool mpi_is_debugged(void)
+{
+    const int *debugged = dlsym(RTLD_DEFAULT, "MPIR_being_debugged");
+    return debugged && *debugged;
+}
+
+/* Starting again would undo what a debugger has set up in srun. */
 void mpi_change(bool wanted)
 {
-    if (!mpi.open || wanted == mpi.applied || (wanted && !pmix_loads()))
+    if (!mpi.open || mpi_is_debugged() || wanted == mpi.applied || (wanted && !pmix_loads()))
         return;
     /* The environment as it was at the start, so that no other plugin makes its changes twice. */
     bytes_t environment = {0};

@@ -19,6 +19,7 @@ void submit_before_launch(spank_t spank);
 /* mpi.c: in srun. */
 void mpi_init(bool wanted);
 void mpi_change(bool wanted);
+bool mpi_is_debugged(void);
 
 /* step.c: in slurmstepd, as root. */
 typedef struct {

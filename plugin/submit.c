@@ -175,6 +175,8 @@ void submit_before_launch(spank_t spank)
 {
     uint32_t step = 1;
     spank_get_item(spank, S_JOB_STEPID, &step);
+    if (env_text(VARIABLE_PATTERN) && mpi_is_debugged())
+        setenv(VARIABLE_DEBUGGED, "1", 1);
     if (step == 0 && !env_text(VARIABLE_IN_BATCH) && !env_text("SLURM_RESTART_COUNT"))
         job_dir_claim(look_up, NULL, &user_warner);
 }

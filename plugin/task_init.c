@@ -91,7 +91,7 @@ static bool wants_relay(spank_t spank, const config_t *config)
     uint32_t id = 0;
     spank_get_item(spank, S_JOB_STEPID, &id);
     return config->relay && !step_variable(spank, VARIABLE_UNASKED) && !(choice && strcmp(choice, "0") == 0) &&
-           id != SLURM_INTERACTIVE_STEP && !isatty(STDIN_FILENO);
+           !step_variable(spank, VARIABLE_DEBUGGED) && id != SLURM_INTERACTIVE_STEP && !isatty(STDIN_FILENO);
 }
 
 static void start_relay(spank_t spank, const config_t *config, const step_t *step)

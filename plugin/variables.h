@@ -14,6 +14,9 @@
 /* Inside a batch script: the script's directory, which its steps share. */
 #define VARIABLE_IN_BATCH "SLURM_RNGCKPT_IN_BATCH"
 
+/* Set for a step whose srun runs under a parallel debugger, which needs each program to be slurmstepd's own child. */
+#define VARIABLE_DEBUGGED "SLURM_RNGCKPT_DEBUGGED"
+
 /* A random number, drawn at submit, that tells a job from any other with the same id. */
 #define VARIABLE_TOKEN "SLURM_RNGCKPT_TOKEN"
 

@@ -33,6 +33,7 @@ typedef struct {
     companion_t companion;
     int companion_status;
     int witness;
+    int witness_apart; /* -1 unless the relay leads its process group */
 
     pid_t child;
     bool ended;
@@ -85,6 +86,15 @@ static void deliver_held(relay_t *relay)
     }
 }
 
+/* A child that makes itself a group's leader, as timeout does, would have stayed in the task's group had it been the
+ * task's top process. So what is sent to that group goes to the child's too. */
+static void pass_to_own_group(const relay_t *relay, int number, bool for_all)
+{
+    bool missed = for_all && !relay->ended && getpgid(relay->child) == relay->child;
+    if (relay->witness_apart >= 0 && !witness_has_had(relay->witness_apart, number, missed) && missed)
+        killpg(relay->child, number);
+}
+
 static void take_signal(relay_t *relay, int number)
 {
     uint64_t bit = signal_bit(number);
@@ -94,6 +104,7 @@ static void take_signal(relay_t *relay, int number)
     proc_status_t child = relay->ended ? (proc_status_t){0} : proc_status(relay->child);
     bool handled = !relay->ended && handles(relay, &child, number);
     bool for_all = witness_has_had(relay->witness, number, handled || child.blocked & bit);
+    pass_to_own_group(relay, number, for_all);
     if (number == SIGTERM) {
         relay->terminated = true;
         relay->term_for_all = for_all;
@@ -257,6 +268,8 @@ static void end_orphans(relay_t *relay)
 {
     deadline_t deadline = deadline_in(SECONDS_FOR_ORPHANS);
     close(relay->witness);
+    if (relay->witness_apart >= 0)
+        close(relay->witness_apart);
     while (waitpid(-1, NULL, WNOHANG) >= 0 && deadline_slice(&deadline))
         poll(NULL, 0, 10);
     deadline = deadline_in(1);
@@ -307,6 +320,7 @@ void relay_run(const relay_options_t *options, pid_t child)
     run(&(relay_t){.options = options,
                    .clients = {.listener = RELAY_LISTENER_FD},
                    .companion = {.input = -1},
-                   .witness = witness_start(),
+                   .witness = witness_start(false),
+                   .witness_apart = getpgrp() == getpid() ? witness_start(true) : -1,
                    .child = child});
 }

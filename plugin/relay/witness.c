@@ -34,13 +34,16 @@ __attribute__((noreturn)) static void answer_questions(int fd)
     _exit(0);
 }
 
-int witness_start(void)
+int witness_start(bool apart)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return -1;
-    if (fork() == 0)
+    pid_t pid = fork();
+    if (pid == 0)
         answer_questions(ends[1]);
+    if (pid > 0 && apart)
+        setpgid(pid, pid);
     close(ends[1]);
     return ends[0];
 }

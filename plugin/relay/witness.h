@@ -6,8 +6,9 @@
 
 #include <stdbool.h>
 
-/* The caller has all signals blocked. Gives a descriptor, or -1. The witness ends when that is closed. */
-int witness_start(void);
+/* The caller has all signals blocked. Gives a descriptor, or -1. The witness ends when that is closed. With `apart`
+ * it leaves the process group, and so has only the signals that are sent to each process of the task. */
+int witness_start(bool apart);
 
 /* Whether it has had this signal since it was last asked. With `wait`, the sender gets a moment to reach it. */
 bool witness_has_had(int witness, int number, bool wait);

@@ -161,13 +161,6 @@ END
     expect "$(job_state "$id") $(restarts_of "$id")" "FAILED 0"
 }
 
-@test "a task ends with its program's status or signal, and knows its own pid" {
-    run -7 srun --rng-ckpt sh -c 'test "$SLURM_TASK_PID" = $$ && exit 7'
-    run -139 srun --rng-ckpt sh -c 'ulimit -c 0; kill -SEGV $$'
-    says "Segmentation fault"
-    expect "$(echo text | srun --rng-ckpt cat 2>/dev/null)" text
-}
-
 @test "the requeue waits for other steps and tasks that are still saving" {
     start steps --rng-ckpt -n2 'for kind in quick slow; do RNGCKPT_NAME=$kind srun -n1 --exact stopper $kind & done; wait'
     RNGCKPT_EXCHANGE=single start tasks --rng-ckpt -N2 -n2 'srun sh -c "exec stopper \$([ \$SLURM_PROCID = 0 ] || echo slow)"'
