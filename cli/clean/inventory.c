@@ -3,6 +3,7 @@
 #include "clean.h"
 #include "store/lock.h"
 #include "store/mark_file.h"
+#include "store/periodic.h"
 #include "store/record.h"
 #include "store/search.h"
 #include "store/temporary.h"
@@ -22,6 +23,7 @@ enum {
 typedef struct {
     inventory_t *inventory;
     rngckpt_error_t *err;
+    bytes_t periodic; /* see periodic_list */
 } walk_t;
 
 /* Says whether an entry of a folder is ours, and adds what that holds. */
@@ -107,6 +109,11 @@ static bool claim_tree(walk_t *walk, const char *path, const struct stat *status
     return !strstr(path_name(path), "tfevents");
 }
 
+static bool claim_periodic(walk_t *walk, const char *path, const struct stat *status, int depth)
+{
+    return periodic_owns(&walk->periodic, path_name(path)) && claim_tree(walk, path, status, depth);
+}
+
 static bool is_record(const char *path)
 {
     json_t *items = path_exists(path) ? record_read(path, &(rngckpt_error_t){0}) : NULL;
@@ -164,7 +171,9 @@ static bool claim_plain(walk_t *walk, const char *path, const struct stat *statu
     const char *name = path_name(path);
     if (!S_ISDIR(status->st_mode))
         return temporary_is(name);
-    if (!is_plain_folder(name) || (inventory->foreign && strcmp(name, RUNS_FOLDER) == 0))
+    if (strcmp(name, PERIODIC_FOLDER) == 0)
+        return claim_entries(walk, path, claim_periodic, depth + 1);
+    if (strcmp(name, RUNS_FOLDER) != 0 || inventory->foreign)
         return false;
     size_t size = inventory->paths.size;
     uint64_t bytes = inventory->bytes;
@@ -179,12 +188,15 @@ static bool claim_plain(walk_t *walk, const char *path, const struct stat *statu
 int inventory_take(inventory_t *inventory, const char *dir, rngckpt_error_t *err)
 {
     static const char usual[] = "rng-ckpt-";
-    walk_t walk = {inventory, err};
+    walk_t walk = {.inventory = inventory, .err = err};
     *inventory = (inventory_t){0};
     error_clear(err);
     claim_entries(&walk, dir, claim_telltale, 0);
-    if (inventory->paths.size)
+    if (inventory->paths.size) {
+        periodic_list(dir, &walk.periodic);
         claim_entries(&walk, dir, claim_plain, 0);
+        bytes_free(&walk.periodic);
+    }
     if (text_starts_with(path_name(dir), usual))
         add_job(inventory, path_name(dir) + strlen(usual));
     return inventory->paths.failed || inventory->jobs.failed ? error_memory(err) : err->code;

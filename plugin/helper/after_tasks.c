@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "helper/helper.h"
 #include "store/flag_files.h"
+#include "store/periodic.h"
 #include "store/search.h"
 #include "variables.h"
 
@@ -74,7 +75,7 @@ static void requeue(const helper_t *helper, bool saved)
 static int open_periodic(const helper_t *helper, path_t *path)
 {
     rngckpt_error_t ignored;
-    if (path_format(path, &ignored, "%s/periodic", helper->dir.text))
+    if (path_format(path, &ignored, "%s/" PERIODIC_FOLDER, helper->dir.text))
         return -1;
     return open(path->text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
@@ -91,9 +92,14 @@ static void remove_periodic(const helper_t *helper)
         return;
     if (!flag_exists(helper->dir.text, &helper->handover.job, FLAG_TOLD) &&
         !run_look_up(&helper->handover.job, &run, &ignored) && run.state == RUN_GOING) {
+        bytes_t ours = {0};
+        periodic_list(helper->dir.text, &ours);
         for (const struct dirent *file; (file = readdir(listing));)
-            unlinkat(fd, file->d_name, 0);
-        rmdir(path.text);
+            if (periodic_owns(&ours, file->d_name))
+                unlinkat(fd, file->d_name, 0);
+        if (ours.size)
+            rmdir(path.text);
+        bytes_free(&ours);
     }
     closedir(listing);
 }

@@ -16,9 +16,10 @@ files() { find "$@" | LC_ALL=C sort | xargs; }
 
 @test "clean lists old directories, and removes them only when told to" {
     mkdir work && cd work
-    job old save,- save,- mark
+    mkdir -p old/periodic/a
+    job old save,- save,- mark checkpoint,old/periodic/ck save,old/periodic/a
     job marked mark
-    mkdir -p old/{.notes,periodic/a,runs} empty plain/{runs,periodic}
+    mkdir -p old/{.notes,runs} empty plain/{runs,periodic}
     touch old/{.notes/.0.used,periodic/a/ck,runs/log} plain/{runs/log,a.lock,a.rng.json}
     echo "my game" >plain/a.saves
     age .
@@ -33,17 +34,18 @@ files() { find "$@" | LC_ALL=C sort | xargs; }
 
 @test "clean leaves the user's files, their manifests, and what links lead to" {
     mkdir work && cd work
-    job dir checkpoint,dir/model checkpoint,dir/default mark
     mkdir -p dir/{runs,periodic} outside
-    touch dir/{notes.txt,default.marks/mine,runs/log} outside/precious
-    ln -s ../../outside dir/periodic/link
+    job dir checkpoint,dir/model checkpoint,dir/default checkpoint,dir/periodic/ck mark
+    touch dir/{notes.txt,default.marks/mine,runs/log,periodic/lattice} outside/precious
+    ln -s ../../outside dir/periodic/ck.link
     job board save,-
     mkdir board/runs && touch board/runs/{events.out.tfevents.1,hparams.yaml}
     job ../linked save,- && ln -s ../linked link
     run -0 rng-ckpt clean --older-than 0 --delete
     expect "$(count "other files stay")" 2
     expect "$(files board dir outside -type f)" "board/runs/events.out.tfevents.1 board/runs/hparams.yaml dir/default \
-dir/default.marks/mine dir/default.rng.json dir/model dir/model.rng.json dir/notes.txt dir/runs/log outside/precious"
+dir/default.marks/mine dir/default.rng.json dir/model dir/model.rng.json dir/notes.txt dir/periodic/lattice \
+dir/runs/log outside/precious"
     [[ -e link/default.saves ]]
 }
 

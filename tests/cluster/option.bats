@@ -77,15 +77,16 @@ show='echo "$RNGCKPT_DIR $RNGCKPT_RESTART ${PMIX_RANK:+pmix}"'
 }
 
 @test "periodic checkpoints are removed when the job has finished, and only then" {
-    make='mkdir -p $RNGCKPT_DIR/periodic; touch $RNGCKPT_DIR/periodic/one.ckpt $RNGCKPT_DIR/other'
+    make='mkdir -p $RNGCKPT_DIR/periodic; touch $RNGCKPT_DIR/other; driver checkpoint,$RNGCKPT_DIR/periodic/one.ckpt'
+    submit --rng-ckpt=shared "$make; touch shared/periodic/lattice"
     submit --rng-ckpt=finished "$make"
     submit --rng-ckpt=failed "$make; exit 1"
     submit --rng-ckpt=step-failed "$make; srun false; true"
     submit --rng-ckpt=cancelled "$make; trap 'exit 0' TERM; scancel \$SLURM_JOB_ID; sleep 60 & wait"
-    submit --rng-ckpt=linked 'mkdir linked mine; touch mine/data; ln -s ../mine linked/periodic'
+    submit --rng-ckpt=linked "mkdir linked mine; ln -s ../mine linked/periodic; $make"
     wait_until queue_is_empty
-    expect "$(echo finished/* ./*/periodic/*)" \
-        "finished/other ./cancelled/periodic/one.ckpt ./failed/periodic/one.ckpt ./linked/periodic/data ./step-failed/periodic/one.ckpt"
+    expect "$(echo finished/[op]* shared/periodic/*)" "finished/other shared/periodic/lattice"
+    expect "$(echo ./*/periodic/one.ckpt | sed 's|/periodic/one.ckpt||g')" "./cancelled ./failed ./linked ./step-failed"
 }
 
 @test "DIR's codes are expanded, and a % in the submit directory is not" {
