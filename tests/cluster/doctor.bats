@@ -26,7 +26,8 @@ plugin_dir() { scontrol show config | sed -n 's/^PluginDir *= //p'; }
 
 @test "a sound site passes every check, also for a user who is not root" {
     configure_plugin
-    run -0 as_user env -u PYTHONPATH PATH="$RNGCKPT_CLUSTER/prefix/bin:/usr/bin:/bin" rng-ckpt doctor
+    run -0 as_user env -u PYTHONPATH \
+        PATH="$RNGCKPT_CLUSTER/prefix/bin:$(dirname "$(command -v sbatch)"):/usr/bin:/bin" rng-ckpt doctor
     expect "$(awk '{ printf "%s %s,", $1, $2 }' <<<"$output")" \
         "ok slurm,ok plugstack,ok arguments,ok plugin,ok option,ok helper,ok pmix,ok directory,ok python,"
     says "loads $RNGCKPT_CLUSTER/prefix/share/rng-ckpt/python/rngckpt"
