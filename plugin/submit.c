@@ -149,6 +149,8 @@ void submit_options_done(void)
     path_t pattern = submit.chosen.text[0] ? submit.chosen : submit.inherited;
     if (submit.in_job && (submit.new_job || strcmp(pattern.text, submit.inherited.text) != 0))
         forget_enclosing_task();
+    if (submit.new_job || !is_on(&pattern))
+        unsetenv(VARIABLE_SCRIPT_RELAY);
     if (submit.chosen.text[0] || submit.new_job)
         unsetenv(VARIABLE_UNASKED);
     if (!submit.chosen.text[0] && submit.new_job && env_text("SLURM_JOB_ID"))

@@ -94,7 +94,7 @@ static bool wants_relay(spank_t spank, const config_t *config)
            !step_variable(spank, VARIABLE_DEBUGGED) && id != SLURM_INTERACTIVE_STEP && !isatty(STDIN_FILENO);
 }
 
-static void start_relay(spank_t spank, const config_t *config, const step_t *step)
+static bool start_relay(spank_t spank, const config_t *config, const step_t *step)
 {
     rngckpt_error_t err;
     helper_environment_t environment;
@@ -108,20 +108,22 @@ static void start_relay(spank_t spank, const config_t *config, const step_t *ste
                                .script = step_is_script(spank),
                                .requeue_claimed = &step->shared->requeue_claimed};
     if (spank_get_item(spank, S_TASK_ID, &index) || spank_get_item(spank, S_TASK_GLOBAL_ID, &options.rank))
-        return;
+        return false;
     options.report = &step->shared->tasks[index].relay;
     step_name(spank, name);
     /* The library reports a bad value. */
     stop_signals_parse(step_variable(spank, "RNGCKPT_SIGNAL"), &options.stop_signals, &err);
     helper_environment_make(&environment, config, step_variable, spank);
-    if (relay_start(&options, socket_name, &err)) {
+    int code = relay_start(&options, socket_name, &err);
+    if (code) {
         warner_say(&user_warner, "a stop signal will reach only this task's top process: %s", err.text);
     } else {
         text_format(pid, sizeof pid, "%d", getpid());
-        spank_setenv(spank, VARIABLE_RELAY_SOCKET, socket_name, 1);
+        spank_setenv(spank, options.script ? VARIABLE_SCRIPT_RELAY : VARIABLE_RELAY_SOCKET, socket_name, 1);
         spank_setenv(spank, "SLURM_TASK_PID", pid, 1);
     }
     helper_environment_free(&environment);
+    return code == 0;
 }
 
 void task_init(spank_t spank, const config_t *config, const step_t *step)
@@ -162,6 +164,7 @@ void task_init(spank_t spank, const config_t *config, const step_t *step)
     if (config->python)
         add_shim(spank, config->shim);
     pass_mark_memory(spank, step);
-    if (wants_relay(spank, config))
-        start_relay(spank, config, step);
+    /* A task without a relay must not take the script's for its own. */
+    if (!wants_relay(spank, config) || !start_relay(spank, config, step))
+        spank_unsetenv(spank, VARIABLE_SCRIPT_RELAY);
 }

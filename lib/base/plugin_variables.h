@@ -8,8 +8,10 @@
 /* The directory in which the plugin's helper looks for flag files after the task. */
 #define VARIABLE_HELPER_DIR "RNGCKPT_HELPER_DIR"
 
-/* The name of the relay's socket; see relay_protocol.h. */
+/* The names of the sockets of a step's relay and of the batch script's; see relay_protocol.h. They are two variables
+ * because MPICH's mpiexec lays the script's environment over that of the step which it starts. */
 #define VARIABLE_RELAY_SOCKET "RNGCKPT_RELAY_SOCKET"
+#define VARIABLE_SCRIPT_RELAY "SLURM_RNGCKPT_SCRIPT_RELAY"
 
 /* With a variable's name after it: the value that the plugin gave that variable. Any other value is the user's. */
 #define VARIABLE_GIVEN "SLURM_RNGCKPT_GIVEN_"

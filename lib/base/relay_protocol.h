@@ -2,7 +2,9 @@
  *
  * The relay is the top process of a task. Each context connects to its abstract Unix socket, which needs neither an
  * inherited descriptor nor a shared file, so it is reached from behind torchrun and from inside a container. The
- * site's plugin meets older and newer libraries: both ends ignore a kind that they do not know. */
+ * site's plugin meets older and newer libraries: both ends ignore a kind that they do not know.
+ *
+ * A context in a step also connects to the batch script's relay, if that is on its node, and only listens there. */
 #ifndef RNGCKPT_BASE_RELAY_PROTOCOL_H
 #define RNGCKPT_BASE_RELAY_PROTOCOL_H
 
@@ -20,7 +22,9 @@ typedef enum {
     RELAY_WORKING, /* it was told to go on, or has gone on although it was told to stop */
     RELAY_AGREED,  /* it was told to stop */
     RELAY_SAVED,   /* and has saved; the value is the step, or -1 for marks */
-    RELAY_CLOSING  /* and closes */
+    RELAY_CLOSING, /* and closes */
+    /* From the relay. */
+    RELAY_UNHANDLED /* the task has had the stop signal, and its top program has no handler for it */
 } relay_kind_t;
 
 typedef struct {

@@ -10,23 +10,33 @@ enum {
     SECONDS_FOR_ANSWER = 5
 };
 
+static int connect_to(const char *name)
+{
+    struct sockaddr_un address;
+    int fd = name ? socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0) : -1;
+    if (fd < 0)
+        return -1;
+    socklen_t size = relay_address(name, &address);
+    if (connect(fd, (struct sockaddr *)&address, size) == 0 && relay_peer(fd) >= 0)
+        return fd;
+    close(fd);
+    return -1;
+}
+
 void relay_link_open(relay_link_t *link)
 {
-    const char *name = env_text(VARIABLE_RELAY_SOCKET);
-    struct sockaddr_un address;
-    *link = (relay_link_t){.fd = name ? socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0) : -1};
-    if (link->fd < 0)
-        return;
-    socklen_t size = relay_address(name, &address);
-    link->connected = connect(link->fd, (struct sockaddr *)&address, size) == 0 && relay_peer(link->fd) >= 0;
-    if (!link->connected)
-        close(link->fd);
+    const char *step = env_text(VARIABLE_RELAY_SOCKET);
+    const char *script = env_text(VARIABLE_SCRIPT_RELAY);
+    int fd = connect_to(step ? step : script);
+    *link = (relay_link_t){.connected = fd >= 0, .fd = fd, .script_fd = fd >= 0 && step ? connect_to(script) : -1};
 }
 
 void relay_link_close(relay_link_t *link)
 {
     if (link->connected)
         close(link->fd);
+    if (link->connected && link->script_fd >= 0)
+        close(link->script_fd);
     link->connected = false;
 }
 
@@ -54,7 +64,11 @@ static bool receive(relay_link_t *link, relay_kind_t kind)
 
 bool relay_link_has_stop(relay_link_t *link)
 {
+    relay_message_t message;
     receive(link, RELAY_STOP);
+    /* A script that handles the signal decides for itself what its steps get. */
+    while (link->connected && link->script_fd >= 0 && relay_receive(link->script_fd, &message) > 0)
+        link->stop |= message.kind == RELAY_UNHANDLED;
     return link->stop;
 }
 

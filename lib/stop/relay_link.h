@@ -6,8 +6,9 @@
 
 typedef struct {
     bool connected;
-    bool stop; /* the relay has said RELAY_STOP */
+    bool stop; /* the relay has said RELAY_STOP, or the script's relay RELAY_UNHANDLED */
     int fd;
+    int script_fd; /* -1 unless a context of a step is connected to the script's relay too */
 } relay_link_t;
 
 void relay_link_open(relay_link_t *link);

@@ -49,6 +49,23 @@ static int end_script(const helper_t *helper, const task_end_t *end)
     return flag_exists(handover->dir, &handover->job, FLAG_UNFINISHED) ? BESIDE_UNFINISHED : BESIDE_DONE;
 }
 
+/* The flag file makes the script's end a failure. Where it cannot be made, only cancelling keeps the job from ending
+ * COMPLETED. */
+static int end_unsaved(const helper_t *helper)
+{
+    rngckpt_error_t err;
+    run_t run;
+    const handover_t *handover = &helper->handover;
+    int code = flag_create(handover->dir, &handover->job, FLAG_UNFINISHED, &err);
+    warner_say(helper->user, "a program stopped on the stop signal without saving, so its task counts as failed");
+    if (!code || code == RNGCKPT_ERR_BUSY || helper->script || !env_text(VARIABLE_IN_BATCH) ||
+        run_look_up(&handover->job, &run, &err) || run.state != RUN_GOING)
+        return BESIDE_UNFINISHED;
+    handover_report(handover, RUN_ENDED, false);
+    handover_await_savers(handover, run.end);
+    return run_cancel(&run, &err) ? BESIDE_UNFINISHED : BESIDE_JOB_ENDS;
+}
+
 int stop_beside_task(const helper_t *helper, const char *rank)
 {
     rngckpt_error_t err;
@@ -64,11 +81,8 @@ int stop_beside_task(const helper_t *helper, const char *rank)
     if (stopped)
         handover_record(handover, end.kind == END_SAVED, end.worked, end.step);
     flag_take(handover->dir, &handover->job, saving);
-    if (told && end.kind == END_UNSAVED) {
-        flag_create(handover->dir, &handover->job, FLAG_UNFINISHED, &err);
-        warner_say(helper->user, "a program stopped on the stop signal without saving, so its task counts as failed");
-        return BESIDE_UNFINISHED;
-    }
+    if (told && end.kind == END_UNSAVED)
+        return end_unsaved(helper);
     if (told && helper->script)
         return stopped ? stop_requeue(helper) : end_script(helper, &end);
     return stopped && acts_for_step(helper) ? stop_requeue(helper) : BESIDE_DONE;

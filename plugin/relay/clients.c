@@ -26,6 +26,8 @@ static void take_connections(clients_t *clients)
         clients->used = true;
         if (clients->stop)
             relay_send(fd, RELAY_STOP, 0);
+        if (clients->unhandled)
+            relay_send(fd, RELAY_UNHANDLED, 0);
     }
 }
 
@@ -83,6 +85,13 @@ void clients_stop(clients_t *clients)
     for (size_t i = 0; i < clients->count && !clients->stop; i++)
         relay_send(clients->items[i].fd, RELAY_STOP, 0);
     clients->stop = true;
+}
+
+void clients_unhandled(clients_t *clients)
+{
+    for (size_t i = 0; i < clients->count && !clients->unhandled; i++)
+        relay_send(clients->items[i].fd, RELAY_UNHANDLED, 0);
+    clients->unhandled = true;
 }
 
 bool clients_closing(const clients_t *clients)

@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
     int listener;
     bool stop;      /* the task has had the stop signal */
+    bool unhandled; /* and its top program had no handler for it */
     bool used;      /* a context has connected */
     bool saved;     /* one has saved for a stop */
     task_end_t end; /* END_SAVED if a leader has */
@@ -40,6 +41,9 @@ void clients_serve(clients_t *clients);
 
 /* Tell every context to stop, and each that connects later. */
 void clients_stop(clients_t *clients);
+
+/* Likewise, tell them that the task's top program has no handler for the signal. */
+void clients_unhandled(clients_t *clients);
 
 /* Whether a context that closes after its save is waiting, and the answer to all that are. */
 bool clients_closing(const clients_t *clients);

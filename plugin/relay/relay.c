@@ -41,7 +41,6 @@ typedef struct {
 
     uint64_t held;        /* stop signals that the child has no handler for yet */
     double blocked_since; /* it has had one of those blocked, or 0 */
-    bool shielded;        /* the stop signal would have killed it */
     bool terminated;      /* SIGTERM has come */
     bool term_for_all;    /* and every process has it */
     double own_handler_until;
@@ -115,7 +114,7 @@ static void take_signal(relay_t *relay, int number)
         return;
     if (stop && may_hold(number) && child.known && !handled && !(child.ignored & bit)) {
         relay->held |= bit;
-        relay->shielded = true;
+        clients_unhandled(&relay->clients);
     } else {
         send_to_child(relay, number);
     }
@@ -164,7 +163,7 @@ static bool expects_stop(const relay_t *relay)
 static void hold_script(relay_t *relay)
 {
     if (clients_closing(&relay->clients) && !relay->ended && !relay->frozen && relay->dismissed == 0 &&
-        (relay->options->script || relay->shielded) && proc_is_shell(relay->child))
+        (relay->options->script || relay->clients.unhandled) && proc_is_shell(relay->child))
         relay->frozen = kill(relay->child, SIGSTOP) == 0;
     clients_let_leave(&relay->clients);
     if (relay->frozen && !clients_at_work(&relay->clients, expects_stop(relay))) {
@@ -219,7 +218,8 @@ static task_end_t judge(relay_t *relay)
     const relay_options_t *options = relay->options;
     task_end_t end = relay->clients.end;
     end.terminated = relay->terminated;
-    if (clients_leader_unsaved(&relay->clients) && relay->status == 0)
+    bool interrupted = relay->terminated || died_of(relay, options->stop_signals);
+    if (clients_leader_unsaved(&relay->clients) && (relay->status == 0 || !interrupted))
         end.kind = END_UNSAVED;
     else if (!relay->clients.saved && relay->clients.stop && WIFSIGNALED(relay->status) &&
              died_of(relay, options->stop_signals) && !atomic_flag_test_and_set(options->requeue_claimed))

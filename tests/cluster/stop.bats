@@ -94,15 +94,22 @@ take() { id=$(<"$1.id"); }
     start linuxproc --rng-ckpt -N2 -n2 "srun ./wrapper driver listen,-,2000,0,$pace print"
     start script --rng-ckpt 'stopper; echo afterwards'
     start marks --rng-ckpt -N2 -n2 'srun ./wrapper stopper marks'
-    for name in cgroup linuxproc script marks; do listening 1 $name.out; done
-    for name in cgroup marks; do signal_as_cgroup USR1 "$(<$name.id)"; done
+    HYDRA_IFACE=lo start mpich --rng-ckpt -N2 -n2 'mpiexec.mpich stopper; echo afterwards'
+    start batch --rng-ckpt -N2 -n2 'srun stopper; echo afterwards'
+    for name in cgroup linuxproc script marks mpich batch; do listening 1 $name.out; done
+    for name in cgroup marks mpich; do signal_as_cgroup USR1 "$(<$name.id)"; done
     scancel --signal=USR1 "$(<linuxproc.id)"
-    scancel --batch --signal=USR1 "$(<script.id)"
+    scancel --batch --signal=USR1 "$(<script.id)" "$(<batch.id)"
     for name in cgroup:2 linuxproc:2 script:1 marks:2; do
         out=${name%:*}.out
         take "${name%:*}"
         stops_once_and_ends_exact "$out" "${name#*:}"
         expect "$(count afterwards "$out") $(count ^rng-ckpt: "$out") $(count "is requeued" "$out")" "${name#*:} 1 1"
+    done
+    for name in mpich batch; do
+        take $name
+        stops_once_and_ends_exact $name.out 2
+        expect "$(count afterwards $name.out) $(count "is requeued" $name.out)" "1 1"
     done
 }
 
@@ -161,6 +168,14 @@ END
     expect "$(job_state "$id") $(restarts_of "$id")" "FAILED 0"
 }
 
+@test "a script that traps the signal decides what its steps get" {
+    id=$(submit --rng-ckpt "trap 'echo trapped' USR1; srun driver listen,-,20,0,50 & until wait; do :; done")
+    listening
+    scancel --batch --signal=USR1 "$id"
+    finish "$id"
+    expect "$(count trapped job.out) $(count "stopped at" job.out) $(restarts_of "$id")" "1 0 0"
+}
+
 @test "the requeue waits for other steps and tasks that are still saving" {
     start steps --rng-ckpt -n2 'for kind in quick slow; do RNGCKPT_NAME=$kind srun -n1 --exact stopper $kind & done; wait'
     RNGCKPT_EXCHANGE=single start tasks --rng-ckpt -N2 -n2 'srun sh -c "exec stopper \$([ \$SLURM_PROCID = 0 ] || echo slow)"'
@@ -181,7 +196,11 @@ END
 @test "a job that stops and is not requeued ends visibly, and says how to go on" {
     start fixed --rng-ckpt=state/fixed --no-requeue -n2 "srun stopper; echo afterwards"
     start unsaved --rng-ckpt=state/unsaved -n2 "srun stopper unsaved; true"
-    for name in fixed unsaved; do
+    start failed --rng-ckpt=state/failed -n2 "srun driver listen,/dev/null/ck,2000,0,50; true"
+    start nowhere --rng-ckpt=state/nowhere -n2 "srun stopper; true"
+    listening 1 nowhere.out
+    rm -r state/nowhere && touch state/nowhere
+    for name in fixed unsaved failed nowhere; do
         listening 1 $name.out
         signal_as_cgroup USR1 "$(<$name.id)"
     done
@@ -190,6 +209,10 @@ END
     has_lines 1 "job $id cannot be requeued: .*disabled" fixed.out
     take unsaved
     ends_unfinished FAILED unsaved.out
+    take failed
+    ends_unfinished FAILED failed.out
+    take nowhere
+    ends_unfinished CANCELLED nowhere.out
 
     run -75 srun --rng-ckpt=state/alone -n2 stopper stuck
     says "only a job from sbatch can be"

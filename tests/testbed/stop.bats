@@ -61,6 +61,38 @@ survives_early_signal() {
     stops_and_ends_exact
 }
 
+@test "sent to the batch script, which does not trap it" {
+    id=$(submit --rng-ckpt -N2 -n4 "srun driver $work; echo afterwards")
+    wait_until has_lines 1 listening job.out
+    scancel --batch --signal=USR1 "$id"
+    stops_and_ends_exact
+    expect "$(count afterwards job.out)" 1
+}
+
+@test "behind the relay a program has its task's cgroup, can be stopped and suspended, and gets each signal once" {
+    cat >program <<'END'
+#!/bin/bash
+for signal in USR2 TERM; do trap "echo caught $signal" $signal; done
+cat /proc/self/cgroup
+while sleep 1; do echo tick; done
+END
+    chmod +x program
+    id=$(submit --rng-ckpt -n1 "srun ./program")
+    goes_on() { wait_until has_lines $(($(count tick job.out) + 3)) tick job.out; }
+    wait_until has_lines 1 /task_0 job.out
+    scancel --signal=TSTP "$id"
+    wait_until on "$(squeue -h -j "$id" -o %B)" "ps -C program -o state= | grep -q T"
+    scancel --signal=CONT "$id"
+    goes_on
+    on head "scontrol suspend $id; sleep 5; scontrol resume $id"
+    goes_on
+    scancel --signal=USR2 "$id"
+    wait_until has_lines 1 "caught USR2" job.out
+    scancel "$id"
+    wait_until job_has_ended "$id"
+    expect "$(grep caught job.out | xargs)" "caught USR2 caught TERM"
+}
+
 @test "during start-up, after the library is opened" {
     id=$(submit --rng-ckpt -N2 -n4 "srun driver say,starting await,$gate $work")
     survives_early_signal
