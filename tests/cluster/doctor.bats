@@ -172,11 +172,13 @@ is_requeued() { [[ $(squeue -h -t PENDING -O RestartCnt) == 1* ]]; }
     expect "$(count '^rank . ends with' rng-ckpt-doctor.*/output)" 2
 }
 
+# bats test_tags=full
 @test "--run fails if the job is not requeued" {
     configure_plugin helper=/bin/true
     finds fail run "did not end as a run that never stopped" "the job's output" --run
 }
 
+# bats test_tags=full
 @test "--run reports a job that is refused, and cancels one that does not start" {
     configure_plugin
     SBATCH_PARTITION=none finds fail run "invalid partition" SBATCH_PARTITION --run

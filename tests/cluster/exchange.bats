@@ -36,6 +36,7 @@ exchanges=(pmix direct files)
     expect "$(results <<<"$output")" "$(uninterrupted 260 2)"
 }
 
+# bats test_tags=full
 @test "behind a firewall the job goes on through files, and without a directory on PMIx" {
     build firewall.so tests/programs/firewall.c cc -shared -fPIC
     export RNGCKPT_EXCHANGE=direct RNGCKPT_TIMEOUT=4
@@ -76,18 +77,26 @@ exchanges=(pmix direct files)
     done
 }
 
-@test "no rank waits past the limit for one that has ended or never arrives" {
+# gives_up_on ABSENCE: a command of the driver that keeps one rank from the second save.
+gives_up_on() {
     for exchange in "${exchanges[@]}"; do
-        for absence in 3:exit,0 0:await,done; do
-            rm -f 'done'
-            RNGCKPT_TIMEOUT=2 RNGCKPT_EXCHANGE=$exchange run -1 timeout 60 srun --rng-ckpt=state -N2 -n4 \
-                bash -c "driver draw,1 checkpoint,ck draw,1 $absence checkpoint,ck || { touch done; exit 1; }"
-            expect "$(count "^[12] error 1[12] the $exchange exchange failed")" 2
-            # A late rank 0 may still have all that it needs for the second save.
-            expect "$(srun --rng-ckpt=state -n4 driver loop,-,3,0,0 print | results)" "$(uninterrupted 4 3)"
-            expect "$(rng-ckpt latest state)" "$PWD/ck"
-        done
+        rm -f 'done'
+        RNGCKPT_TIMEOUT=2 RNGCKPT_EXCHANGE=$exchange run -1 timeout 60 srun --rng-ckpt=state -N2 -n4 \
+            bash -c "driver draw,1 checkpoint,ck draw,1 $1 checkpoint,ck || { touch done; exit 1; }"
+        expect "$(count "^[12] error 1[12] the $exchange exchange failed")" 2
+        # A late rank 0 may still have all that it needs for the second save.
+        expect "$(srun --rng-ckpt=state -n4 driver loop,-,3,0,0 print | results)" "$(uninterrupted 4 3)"
+        expect "$(rng-ckpt latest state)" "$PWD/ck"
     done
+}
+
+# bats test_tags=full
+@test "no rank waits past the limit for one that has ended" {
+    gives_up_on 3:exit,0
+}
+
+@test "no rank waits past the limit for one that never arrives" {
+    gives_up_on 0:await,done
 }
 
 # bats test_tags=full

@@ -42,6 +42,7 @@ resumes_exactly() {
 export OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_pml=ob1 OMPI_MCA_mpi_yield_when_idle=1 \
     OMPI_MCA_oob_tcp_if_include=lo OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 
+# bats test_tags=full
 @test "MPI: the example stops on a signal, is requeued and ends exact" {
     build mpi examples/c/mpi.c mpicc
     mkdir whole

@@ -34,6 +34,7 @@ ends_exact() {
     ends_exact
 }
 
+# bats test_tags=full
 @test "preemption by a partition of higher priority" {
     start
     srun -p urgent -N4 --exclusive true
@@ -121,6 +122,7 @@ ends_exact() {
     done
 }
 
+# bats test_tags=full
 @test "a user other than root, with --export=NONE" {
     # For NONE, newer releases hold the job of a user who has no login shell. NIL drops the same variables.
     if [[ $(scontrol --version) == *" 22."* ]]; then nothing=NONE; else nothing=NIL; fi
@@ -132,7 +134,10 @@ ends_exact() {
     expect "$(stat -c %U "rng-ckpt-$id"/* ck.rng.json | sort -u)" "$(as_user id -un)"
 }
 
+# Slurm 26.05 cancels such a job if it is requeued while a step runs, also without the plugin.
 @test "a heterogeneous job is one group with one directory" {
+    job='if [ "$RNGCKPT_RESTART" = 0 ]; then srun driver loop,ck,7,5,0; echo waiting; sleep 60; fi
+        srun driver loop,ck,20,5,0 print'
     id=$(sbatch --parsable --requeue --open-mode=append -o job.out --rng-ckpt -n1 -w n1 : -n3 -w n2 \
         --wrap "${job//srun/srun --het-group=0,1}")
     wait_until has_lines 1 waiting job.out

@@ -24,6 +24,7 @@ load helpers
     expect "$(cut -d' ' -f3 <<<"$expected" | sort -u | wc -l)" 4
 }
 
+# bats test_tags=full
 @test "marks survive a requeue" {
     id=$(submit --rng-ckpt -N2 -n4 'if [ "$RNGCKPT_RESTART" = 0 ]; then srun driver draw,3 mark say,waiting await,go; fi
         srun driver unmark draw,2 print')

@@ -4,6 +4,7 @@
 
 load helpers
 
+# bats test_tags=full
 @test "random kills and requeues end bit-identical" {
     RANDOM=${SOAK_SEED:-1}
     # Each run goes on from the last without end, until it is told the last step.
