@@ -31,7 +31,7 @@
 #define SHARE_TO_END_EARLY 0.4
 
 enum {
-    HELPER_TRIES = 20,
+    HELPER_TRIES = 40,
     MILLISECONDS_FOR_SIBLINGS = 100
 };
 

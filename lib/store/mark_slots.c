@@ -27,6 +27,7 @@ struct slots_header {
     uint32_t world_size;
     int32_t writer; /* its pid */
     path_t file;
+    uint64_t retired; /* the value of `marks` when the plugin's helper stored the last one */
 };
 
 /* A slot is a run of these. The name and the kind follow, each with a NUL, and then the data; the data and the next
@@ -126,31 +127,48 @@ static int copy_last(int fd, int64_t offset, struct slots_header *header, bytes_
     return error_set(err, RNGCKPT_ERR_BUSY, "a live process is still writing marks");
 }
 
-int mark_slots_store(int fd, int64_t offset, rngckpt_error_t *err)
+static int store(int fd, int64_t offset, struct slots_header *header, rngckpt_error_t *err)
 {
-    struct slots_header header;
     bytes_t slot = {0};
     states_t states = {0};
-    int code = copy_last(fd, offset, &header, &slot, err);
+    int code = copy_last(fd, offset, header, &slot, err);
     if (!code)
         code = parse_slot(&slot, &states, err);
     if (!code) {
-        header.file.text[sizeof header.file.text - 1] = '\0';
-        code = mark_file_write(header.file.text, header.slots[header.marks % 2].step, header.rank, header.world_size,
-                               &states, err);
+        header->file.text[sizeof header->file.text - 1] = '\0';
+        code = mark_file_write(header->file.text, header->slots[header->marks % 2].step, header->rank,
+                               header->world_size, &states, err);
     }
     states_free(&states);
     bytes_free(&slot);
     return code == RNGCKPT_NONE ? 0 : code;
 }
 
-uint64_t mark_slots_size(int fd, int64_t offset)
+int mark_slots_store(int fd, int64_t offset, rngckpt_error_t *err)
+{
+    return store(fd, offset, &(struct slots_header){0}, err);
+}
+
+int mark_slots_retire(int fd, int64_t offset, rngckpt_error_t *err)
+{
+    struct slots_header header = {0};
+    if (store(fd, offset, &header, err))
+        return err->code;
+    uint64_t marks = header.marks;
+    ssize_t ignored = pwrite(fd, &marks, sizeof marks, offset + (off_t)offsetof(struct slots_header, retired));
+    (void)ignored; /* it would only be stored again */
+    return 0;
+}
+
+bool mark_slots_due(int fd, int64_t offset, uint64_t *size)
 {
     struct slots_header header;
+    *size = 0;
     if (pread(fd, &header, sizeof header, offset) != sizeof header)
-        return 0;
-    uint64_t size = header.slots[header.marks % 2].size;
-    return size <= MARK_SLOT_SIZE ? size : 0;
+        return true;
+    if (header.slots[header.marks % 2].size <= MARK_SLOT_SIZE)
+        *size = header.slots[header.marks % 2].size;
+    return header.retired != header.marks || (header.marks && memcmp(header.magic, magic, sizeof magic) != 0);
 }
 
 static bool lock_slots(const mark_slots_t *slots, short type)

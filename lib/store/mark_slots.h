@@ -23,8 +23,11 @@ int mark_slots_mark(mark_slots_t *slots, const registry_t *registry, int64_t ste
 /* Write the last complete mark at `offset` of `fd`, if there is one, to the file that it names. */
 int mark_slots_store(int fd, int64_t offset, rngckpt_error_t *err);
 
-/* The size of that mark, in bytes. */
-uint64_t mark_slots_size(int fd, int64_t offset);
+/* The same for a task that has ended, and note in the memory that it is done. */
+int mark_slots_retire(int fd, int64_t offset, rngckpt_error_t *err);
+
+/* Whether there is a mark that has not been retired, and its size in bytes. */
+bool mark_slots_due(int fd, int64_t offset, uint64_t *size);
 
 /* With `stored`, the memory is emptied, so that nobody stores it again. */
 void mark_slots_detach(mark_slots_t *slots, bool stored);

@@ -1,5 +1,5 @@
 /* Storing the last marks of tasks that have ended. Each costs several waits for the file system, so they are stored at
- * once, by a child each. */
+ * once, by a child each. A cancelled job's SIGKILL hits the helper every second, so each new one skips what is done. */
 #include "base/mark_memory.h"
 #include "helper/helper.h"
 #include "store/mark_slots.h"
@@ -22,7 +22,7 @@ static void store(int64_t offset, const warner_t *user)
 {
     rngckpt_error_t err;
     error_clear(&err);
-    if (mark_slots_store(STDIN_FILENO, offset, &err))
+    if (mark_slots_retire(STDIN_FILENO, offset, &err))
         warner_say(user, "a task's last mark is lost: %s", err.text);
 }
 
@@ -44,12 +44,15 @@ void marks_store(const char *tasks, const warner_t *user)
         int64_t offset = (uint32_t)strtoul(tasks, &end, 10) * MARK_REGION_SIZE;
         if (*end != ',')
             break;
+        uint64_t size = 0;
+        if (!mark_slots_due(STDIN_FILENO, offset, &size))
+            continue;
         if (count == CHILDREN_MAX || bytes >= BYTES_AT_ONCE) {
             await(children, count, user);
             count = 0;
             bytes = 0;
         }
-        bytes += mark_slots_size(STDIN_FILENO, offset);
+        bytes += size;
         pid_t pid = fork();
         if (pid == 0) {
             store(offset, user);

@@ -136,6 +136,20 @@ seen() { srun "${@:2}" sh -c "echo \${$1-unset}" 2>/dev/null; }
     (($(wc -l <helpers) <= 4))
 }
 
+@test "a helper that is started again after a SIGKILL skips the marks that are stored" {
+    cat >helper <<END
+#!/bin/sh
+$RNGCKPT_CLUSTER/prefix/libexec/rng-ckpt/task-exit "\$@"
+ls -i $PWD/state/default.marks/rank-0.json >>$PWD/inodes
+! mkdir $PWD/killed 2>/dev/null || kill -KILL \$\$
+END
+    chmod 755 helper
+    configure_plugin "helper=$PWD/helper"
+    run ! srun --rng-ckpt=state driver draw,1 mark kill
+    expect "$(uniq -c inodes | awk '{ print $1 }')" 2
+    expect "$(srun --rng-ckpt=state driver unmark print)" "$(uninterrupted 1 1)"
+}
+
 # bats test_tags=full
 @test "marks are stored although the SIGKILL of a cancelled job hits the helper again and again" {
     printf '#!/bin/sh\n[ "$1 $2" != "after-tasks 0" ] || sleep 3 || kill -KILL $$\nexec %s "$@"\n' \
