@@ -32,7 +32,7 @@ switch_off_in_mid_save() {
         'srun driver ballast,100000 loop,ck,600,$((RNGCKPT_RESTART ? 300 : 1)),0 print')
     wait_until test -e ck
     expect "$(squeue -h -j "$id" -o '%B %N')" "n1 n[1-2]"
-    on head "timeout $patience sh -c 'until fsfreeze -f /shared && test -e $PWD/ck.rng.json.tmp; do
+    on head "timeout $patience sh -c 'until fsfreeze -f /shared && ls $PWD/.rng-ckpt.*.tmp >/dev/null 2>&1; do
         fsfreeze -u /shared; sleep 0.1; done'"
     power off "$1"
     on head "fsfreeze -u /shared && scontrol update nodename=$1 state=down reason=off"
