@@ -192,7 +192,8 @@ static void note_what_is_due(spank_t spank, const step_t *step)
     step->shared->duties |= (first_failure ? DUTY_FAILED : 0) | (rank == 0 ? DUTY_FIRST : 0) |
                             (rank == 0 && task->relay.used ? DUTY_USED : 0) |
                             (task->relay.saving ? DUTY_NOT_SAVING : 0) | (task->relay.requeue ? DUTY_REQUEUE : 0) |
-                            (task->relay.saved ? DUTY_SAVED : 0);
+                            (task->relay.saved ? DUTY_SAVED : 0) |
+                            (rank == 0 && task->relay.same_dir ? DUTY_SAME_DIR : 0);
 }
 
 /* If a task died of SIGKILL or SIGTERM, srun drops its unread output on hearing of the last task's end

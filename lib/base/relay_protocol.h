@@ -24,7 +24,9 @@ typedef enum {
     RELAY_SAVED,   /* and has saved; the value is the step, or -1 for marks */
     RELAY_CLOSING, /* and closes */
     /* From the relay. */
-    RELAY_UNHANDLED /* the task has had the stop signal, and its top program has no handler for it */
+    RELAY_UNHANDLED, /* the task has had the stop signal, and its top program has no handler for it */
+    /* From a context. */
+    RELAY_SAME_DIR /* its RNGCKPT_DIR has the path that the plugin's helper knows */
 } relay_kind_t;
 
 typedef struct {

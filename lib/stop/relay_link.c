@@ -4,6 +4,7 @@
 #include "base/plugin_variables.h"
 #include "base/text.h"
 
+#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -29,6 +30,10 @@ void relay_link_open(relay_link_t *link)
     const char *script = env_text(VARIABLE_SCRIPT_RELAY);
     int fd = connect_to(step ? step : script);
     *link = (relay_link_t){.connected = fd >= 0, .fd = fd, .script_fd = fd >= 0 && step ? connect_to(script) : -1};
+    const char *dir = env_text("RNGCKPT_DIR");
+    const char *helper_dir = env_text(VARIABLE_HELPER_DIR);
+    if (dir && helper_dir && strcmp(dir, helper_dir) == 0)
+        relay_link_tell(link, RELAY_SAME_DIR, 0);
 }
 
 void relay_link_close(relay_link_t *link)

@@ -131,6 +131,12 @@ static void end_step(const helper_t *helper, unsigned duties)
     rngckpt_error_t ignored;
     const job_t *job = &helper->handover.job;
     bool used = has_flag(helper, FLAG_USED);
+    /* Rank 0 makes the directory when it opens a context. */
+    if (duties & DUTY_SAME_DIR && !(duties & DUTY_FAILED) && !path_is_dir(helper->dir.text))
+        warner_say(helper->user,
+                   "warning: a program used %s, but that is not there now, so a restart will find no saves; in a "
+                   "container, mount it at the same path",
+                   helper->dir.text);
     if (!used && (duties & DUTY_USED || flag_exists(helper->dir.text, job, FLAG_USED))) {
         used = true;
         if (!helper->script && env_text(VARIABLE_IN_BATCH) && !env_text(VARIABLE_UNASKED))

@@ -23,13 +23,14 @@
 #define DUTY_NOT_SAVING 8U /* a relay was killed while a requeue had to wait for its task */
 #define DUTY_REQUEUE 16U   /* a relay could not finish a requeue */
 #define DUTY_SAVED 32U     /* for a program that had saved */
+#define DUTY_SAME_DIR 64U  /* task 0 has used the directory by the path that the helper knows */
 
 typedef struct {
     enum {
         END_PLAIN,
         END_SAVED,   /* a program stopped and saved */
         END_KILLED,  /* the stop signal killed it */
-        END_UNSAVED, /* it stopped, and ended with status 0 without a save */
+        END_UNSAVED, /* it stopped, and ended without a save */
     } kind;
     bool worked;     /* it had been at work before the stop */
     bool terminated; /* the task has had SIGTERM */

@@ -55,6 +55,9 @@ static void take_message(clients_t *clients, client_t *client, const relay_messa
     case RELAY_CLOSING:
         client->closing = true;
         break;
+    case RELAY_SAME_DIR:
+        clients->same_dir = true;
+        break;
     default:
         break;
     }

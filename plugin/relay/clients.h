@@ -27,6 +27,7 @@ typedef struct {
     bool stop;      /* the task has had the stop signal */
     bool unhandled; /* and its top program had no handler for it */
     bool used;      /* a context has connected */
+    bool same_dir;  /* one has said RELAY_SAME_DIR */
     bool saved;     /* one has saved for a stop */
     task_end_t end; /* END_SAVED if a leader has */
     size_t count;

@@ -151,6 +151,7 @@ static void turn(relay_t *relay, bool briefly)
         clients_serve(&relay->clients);
     deliver_held(relay);
     relay->options->report->used = relay->clients.used;
+    relay->options->report->same_dir = relay->clients.same_dir;
 }
 
 static bool expects_stop(const relay_t *relay)
@@ -249,7 +250,7 @@ static int hand_over(relay_t *relay, const task_end_t *end)
     await_companion(relay);
     int result = relay->companion_status;
     if (result == BESIDE_DONE || result == BESIDE_JOB_ENDS || result == BESIDE_UNFINISHED)
-        *report = (relay_report_t){.used = report->used};
+        *report = (relay_report_t){.used = report->used, .same_dir = report->same_dir};
     return result;
 }
 

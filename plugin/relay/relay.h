@@ -20,10 +20,11 @@
 
 /* For task_exit, which finishes the work of a relay that was killed. */
 typedef struct {
-    bool used;    /* a context has connected */
-    bool saving;  /* a requeue waits for this task */
-    bool requeue; /* one is due */
-    bool saved;   /* after a save */
+    bool used;     /* a context has connected */
+    bool same_dir; /* and means the directory that the helper knows */
+    bool saving;   /* a requeue waits for this task */
+    bool requeue;  /* one is due */
+    bool saved;    /* after a save */
 } relay_report_t;
 
 typedef struct {

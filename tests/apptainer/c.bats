@@ -89,9 +89,11 @@ is_not_taken_for_complete() {
     is_not_taken_for_complete
 }
 
-@test "C: a stopped job that lacks the variables does not end COMPLETED unfinished" {
+# From outside, such a program cannot be told from one that has a handler of its own and has finished.
+@test "C: a stopped job that lacks the variables is warned, and is not said to be requeued" {
     id=$(submit --rng-ckpt -n1 "srun $without_variables $listen")
     wait_until has_lines 1 listening job.out
     scancel --signal=USR1 "$id"
-    is_not_taken_for_complete
+    wait_until job_has_ended "$id"
+    expect "$(count "stopped at" job.out) $(count "$unused_warning" job.out) $(count "is requeued" job.out)" "1 1 0"
 }
