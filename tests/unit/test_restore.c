@@ -1,8 +1,8 @@
 /* The collective calls, on several ranks. */
 #include "support.h"
 
-#include <stdlib.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static rank_t ranks[5];
