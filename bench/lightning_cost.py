@@ -28,8 +28,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "python")
 
 import cases
 import ranks
-from rngckpt import _holders, _recording
-from rngckpt.lightning import RNGCheckpoint, _run
+from rngckpt._generators.group import Generators
+from rngckpt._torch.data import recording
+from rngckpt.lightning import RNGCheckpoint, _stop
 
 BATCH = 16
 EARLY, LATE = 10, 10_000
@@ -80,7 +81,7 @@ class Model(pl.LightningModule):
 
 
 class Requeueing(LightningEnvironment):
-    """Has the ranks ask each other about the warning signal, as they do under Slurm."""
+    """Has the ranks ask each other about the stop signal, as they do under Slurm."""
 
     auto_requeue = True
     requeue_signal = signal.SIGUSR1
@@ -164,9 +165,9 @@ def step_profile(directory: str) -> dict[str, float]:
 
         setattr(owner, name, timed)
 
-    time_calls("reading and encoding the generators", _holders.Generators, "read")
-    time_calls("the batch's fingerprint", _recording, "fingerprint")
-    time_calls("asking whether to stop", _run.Run, "_batch_done")
+    time_calls("reading and encoding the generators", Generators, "read")
+    time_calls("the batch's fingerprint", recording, "fingerprint")
+    time_calls("asking whether to stop", _stop.StopOnSignal, "_after_batch")
     time_calls("without rng-ckpt, the generators' own getters", Getters, "on_train_batch_end")
     for callback in (RNGCheckpoint(), Getters()):
         fit(directory, Model(STEP_SECONDS), DataLoader(Stream(), BATCH), [callback], PROFILED_STEPS)

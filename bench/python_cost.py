@@ -77,7 +77,7 @@ def ways(rank: int, size: int) -> dict[str, dict[str, Operation]]:
 
 def split(call: Operation, directory: Path, count: int) -> str:
     """Where a call's time goes. cProfile loses the frames that lie around gloo's calls, so this takes its own times."""
-    from rngckpt._context import Context
+    from rngckpt._native.context import Context
 
     collective, inside = Context._call, []
 

@@ -42,7 +42,6 @@ demo_row() {
 demo_lightning() {
     local job=(--nodes=2 --ntasks-per-node=2 "srun \"\$DEMO_PYTHON\" ../train.py")
     local saved=checkpoints/last.ckpt
-    [[ ${RNGCKPT_SUBNET:-} ]] || export MASTER_ADDR=127.0.0.1 # on loopback, a node's name is no host's
     cp "$root/examples/lightning/train.py" .
     say "Lightning on 2 nodes x 2 tasks: uninterrupted, without the flag"
     demo_run lightning-plain through - "${job[@]}"

@@ -23,13 +23,18 @@ package_tarball() {
     with_cluster bats "$root/tests/packaging/tarball.bats"
 }
 
-package_wheel() {
+make_wheel() {
     need_build_packages
     need_packages bats git jq
     need_python
     say "Making the wheel"
+    mkdir -p "$dist"
     rm -f "$dist"/*.whl
     quietly wheel "$(test_python)" -m pip wheel --no-index --no-build-isolation --wheel-dir "$dist" "$root"
+}
+
+package_wheel() {
+    make_wheel
     with_cluster bats "$root/tests/packaging/wheel.bats"
 }
 

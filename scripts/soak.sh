@@ -3,6 +3,6 @@
 
 dev_soak() {
     need_packages bats
-    [[ ${1:-200} =~ ^[1-9][0-9]*$ ]] || die "soak takes a number of blows"
-    SOAK_BLOWS=${1:-200} with_cluster bats --timing --show-output-of-passing-tests "$root/tests/cluster/soak.bats"
+    [[ ${1:-200} =~ ^[1-9][0-9]*$ ]] || die "soak takes a number of kills"
+    SOAK_KILLS=${1:-200} with_cluster bats --timing --show-output-of-passing-tests "$root/tests/cluster/soak.bats"
 }

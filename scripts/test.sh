@@ -1,7 +1,17 @@
 # shellcheck shell=bash disable=SC2154
 # The test suites. Each installs what it needs.
 
+# shellcheck source=scripts/package.sh
+source "$root/scripts/package.sh"
+
 sanitizers=(-O1 -g -fno-omit-frame-pointer '-fsanitize=address,undefined' -fno-sanitize-recover=all)
+
+# Tests that are tagged or marked `full` run only under `./dev test full`.
+full=
+
+run_bats() {
+    if [[ $full ]]; then bats --timing "$@"; else bats --timing --filter-tags '!full' "$@"; fi
+}
 
 check_in() {
     quietly "check-$1" make -C "$build/$1" -j"$(nproc)" check VERBOSE=1
@@ -53,11 +63,11 @@ suite_dist() {
 suite_cli() {
     need_packages bats jq zip strace binutils
     build_and_install
-    (use_prefix "$prefix" && bats "$root/tests/cli")
+    (use_prefix "$prefix" && run_bats "$root/tests/cli")
 }
 
 # Files of tests/cluster that need Python.
-python_bats=("$root"/tests/cluster/{lightning,launchers}.bats)
+python_bats=("$root"/tests/cluster/{lightning,launchers,resume}.bats)
 
 suite_cluster() {
     local file files=()
@@ -65,7 +75,7 @@ suite_cluster() {
     for file in "$root"/tests/cluster/*.bats; do
         [[ " ${python_bats[*]} " == *" $file "* ]] || files+=("$file")
     done
-    with_cluster bats --timing "${files[@]}"
+    with_cluster run_bats "${files[@]}"
 }
 
 # A cluster whose nodes are separate hosts.
@@ -80,33 +90,61 @@ suite_network() {
     need_cluster_packages
     # shellcheck disable=SC2016
     "$root/etc/cluster/private-network" run 4 bash -euo pipefail -c \
-        'source "$1/scripts/lib/common.sh"; with_cluster bats --timing "$1/tests/network"' - "$root"
+        'source "$1/scripts/lib/common.sh"; source "$1/scripts/test.sh"; full=$2; with_cluster run_bats "$1/tests/network"' \
+        - "$root" "$full"
+}
+
+# run_pytest PYTHON
+run_pytest() {
+    local marks="not full"
+    [[ ! $full ]] || marks=
+    build_and_install
+    env -C "$root" PATH="$prefix/bin:$PATH" PYTHONPATH="$root/python" RNGCKPT_LIBRARY="$prefix/lib/librngckpt.so.0" \
+        OMP_NUM_THREADS=1 "$1" -m pytest -q --numprocesses=logical --maxprocesses=4 -m "$marks" tests/python
 }
 
 suite_python() {
-    local python pythons
+    need_python
+    run_pytest "$(test_python)"
+}
+
+# The oldest supported Python and Lightning.
+suite_oldest() {
+    if [[ ${RNGCKPT_PYTHON:-} ]] || ! conda_tool >/dev/null; then
+        [[ ! ${CI:-} || ${RNGCKPT_PYTHON:-} ]] || die "testing the oldest supported Python needs micromamba or conda"
+        say "Python 3.9 with Lightning 2.2 is not tested: that needs micromamba or conda, and no RNGCKPT_PYTHON"
+        return
+    fi
+    make_python oldest
+    run_pytest "$cache/python-oldest/bin/python"
+}
+
+# The newest releases of the frameworks, in place of the pinned ones.
+suite_latest() {
+    make_python latest
+    run_pytest "$cache/python-latest/bin/python"
+}
+
+# Python jobs on the local cluster.
+suite_jobs() {
     need_packages bats jq
     need_python
-    pythons=("$(test_python)")
-    if [[ ! ${RNGCKPT_PYTHON:-} ]] && conda_tool >/dev/null; then
-        make_python old
-        pythons+=("$cache/python-old/bin/python")
-    elif [[ ${CI:-} && ! ${RNGCKPT_PYTHON:-} ]]; then
-        die "testing the oldest supported Python needs micromamba or conda"
-    else
-        say "Python 3.9 with Lightning 2.2 is not tested: that needs micromamba or conda, and no RNGCKPT_PYTHON"
-    fi
-    build_and_install
-    for python in "${pythons[@]}"; do
-        env -C "$root" PATH="$prefix/bin:$PATH" PYTHONPATH="$root/python" RNGCKPT_LIBRARY="$prefix/lib/librngckpt.so.0" \
-            OMP_NUM_THREADS=1 "$python" -m pytest -q tests/python
-    done
-    with_cluster bats --timing "${python_bats[@]}"
+    with_cluster run_bats "${python_bats[@]}"
+}
+
+suite_wheel() {
+    make_wheel
+    with_cluster run_bats "$root/tests/packaging/wheel.bats"
 }
 
 dev_test() {
-    local suite suites=("$@") start
-    (($#)) || suites=(unit sanitize fuzz dist cli cluster network python)
+    local suite suites start
+    if [[ ${1:-} == full ]]; then
+        full=1
+        shift
+    fi
+    suites=("$@")
+    (($#)) || suites=(unit sanitize fuzz ${full:+dist} cli cluster network python oldest jobs wheel)
     for suite in "${suites[@]}"; do
         declare -F "suite_$suite" >/dev/null || die "there is no suite $suite; see ./dev --help"
     done

@@ -1,4 +1,4 @@
-/* An MPI program with a checkpoint file of its own, which stops and is requeued on Slurm's warning signal.
+/* An MPI program with a checkpoint file of its own, which stops and is requeued on the stop signal.
  *
  *   mpi STEPS [MILLISECONDS_PER_STEP]     sbatch --rng-ckpt --signal=USR1@60 ... */
 #include <mpi.h>

@@ -19,7 +19,7 @@ import rngckpt
 
 
 def write(state: dict[str, Any], path: Path) -> None:
-    """A kill leaves the whole checkpoint or none."""
+    """A kill leaves a complete checkpoint or none."""
     with open(path.with_suffix(".tmp"), "wb") as file:
         torch.save(state, file)
         file.flush()

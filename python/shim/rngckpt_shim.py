@@ -46,5 +46,5 @@ def callbacks() -> List[Any]:  # noqa: UP006
     except Exception as error:
         if not _warned:
             _warned = True
-            print(f"rng-ckpt: random states will be neither saved nor restored: {error}", file=sys.stderr)
+            print(f"rng-ckpt: a resume is not exact: random states will be neither saved nor restored: {error}", file=sys.stderr)
         return []

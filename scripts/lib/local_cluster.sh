@@ -49,6 +49,8 @@ cluster_enter() {
     dir=$(readlink "$cluster_link")
     unset SLURM_JOB_ID SLURM_JOBID # of a real cluster that this shell may be on
     export SLURM_CONF=$dir/slurm.conf RNGCKPT_CLUSTER=$dir
+    # A framework would take the first node's name, which on loopback is no host's.
+    [[ ${RNGCKPT_SUBNET:-} ]] || export MASTER_ADDR=${MASTER_ADDR:-127.0.0.1} GLOO_SOCKET_IFNAME=${GLOO_SOCKET_IFNAME:-lo}
     use_prefix "$dir/prefix"
 }
 

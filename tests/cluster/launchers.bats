@@ -31,7 +31,7 @@ ended_exactly() {
 }
 
 setup_file() {
-    export GLOO_SOCKET_IFNAME=lo TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 FIRST=$BATS_FILE_TMPDIR
+    export TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 FIRST=$BATS_FILE_TMPDIR
     cd "$FIRST" || return
     launch srun --rng-ckpt=dir -N3 python "$train" || { cat job.out && false; }
     WHOLE=$(results job.out)
@@ -48,12 +48,12 @@ setup_file() {
     # Two tasks hold three ranks, so Slurm's ranks are not torch's.
     launch srun --rng-ckpt=dir -N2 ./torchrun 2 2 "$train" "$FIRST/checkpoints/step-2.pt"
     ended_exactly "$WHOLE"
-    expect "$(field exchange checkpoints/step-4.pt) $(field world_size checkpoints/step-4.pt)" "torch.distributed 3"
+    expect "$(field exchange checkpoints/step-4.pt) $(field world_size checkpoints/step-4.pt)" "direct 3"
 
     mv checkpoints second
     launch ./torchrun 1 3 "$train" second/step-4.pt
     ended_exactly "$WHOLE"
-    expect "$(field exchange checkpoints/step-6.pt)" torch.distributed
+    expect "$(field exchange checkpoints/step-6.pt)" direct
 
     mv checkpoints third
     launch srun --rng-ckpt=dir -N2 -n3 python "$train" third/step-6.pt

@@ -2,7 +2,7 @@
 # An unedited Lightning script on real Slurm. Every run has 2 ranks and must end with the bits of the first.
 
 setup_file() {
-    export JOB=$BATS_TEST_DIRNAME/../python/unedited_job.py OMP_NUM_THREADS=1 MASTER_ADDR=127.0.0.1
+    export JOB=$BATS_TEST_DIRNAME/../python/unedited_job.py OMP_NUM_THREADS=1
     cd "$BATS_FILE_TMPDIR" || return
     LAUNCH=whole timeout 120 srun -N2 --ntasks-per-node=1 python "$JOB" --nodes 2 >log 2>&1
     WHOLE=$(<result)
@@ -36,7 +36,7 @@ exchange_of() {
 @test "auto-requeue ends exact whether the signal lands in one rank's step, in its validation, or comes from Slurm" {
     cat >job.sh <<'END'
 #!/bin/sh
-exec srun python "$JOB" --nodes 2 --notice step validation slurm
+exec srun python "$JOB" --nodes 2 --signal-in step validation slurm
 END
     export RNGCKPT_STOP_INTERVAL=0.000001 # the job is over in less than the default
     id=$(LAUNCH=requeue sbatch --parsable --rng-ckpt=dir -N2 --ntasks-per-node=1 -o log --open-mode=append job.sh)
@@ -63,7 +63,7 @@ END
         python -m torch.distributed.run --nproc-per-node=2 --local-addr=127.0.0.1 --rdzv-backend=c10d \
         --rdzv-conf=store_type=file --rdzv-endpoint="$PWD/rendezvous" "$JOB" --devices 2 >>log 2>&1
     [[ $(<result) == "$WHOLE" ]]
-    [[ $(exchange_of saved.ckpt) == torch.distributed ]]
+    [[ $(exchange_of saved.ckpt) == direct ]]
 
     (cd control && LAUNCH=control timeout 120 srun -N2 --ntasks-per-node=1 python "$JOB" --nodes 2) >>log 2>&1
     [[ $(<control/result) == "30 "* && $(<control/result) != "$WHOLE" ]]

@@ -11,10 +11,10 @@ load helpers
     id=$(RNGCKPT_TIMEOUT=20 submit --rng-ckpt -N4 -n8 'until srun -K driver ballast,10000 resume 0:say,running \
         "loop,ck,$(cat last 2>/dev/null || echo 999999999),1,0" print; do :; done')
     running() { ! job_has_ended "$id" && has_lines "$1" running job.out; }
-    for ((blow = 1; blow <= ${SOAK_BLOWS:-8}; blow++)); do
-        wait_until running $blow
+    for ((hit = 1; hit <= ${SOAK_KILLS:-8}; hit++)); do
+        wait_until running $hit
         sleep "0.$((RANDOM % 7))$((RANDOM % 10))"
-        ((blow < ${SOAK_BLOWS:-8})) || echo 0 >last
+        ((hit < ${SOAK_KILLS:-8})) || echo 0 >last
         mapfile -t pids < <(job_pids "$id" driver)
         expect "${#pids[@]}" 8
         case $((RANDOM % 4)) in
@@ -25,9 +25,9 @@ load helpers
     done
     finish "$id"
     steps=$(cat ck)
-    echo "$((blow - 1)) blows, $(count "JOB .* DUE TO JOB REQUEUE" job.out) of them requeues; $steps saves"
-    expect "$(count running job.out)" $blow
-    ((steps > blow))
+    echo "$((hit - 1)) kills, $(count "JOB .* DUE TO JOB REQUEUE" job.out) of them requeues; $steps saves"
+    expect "$(count running job.out)" $hit
+    ((steps > hit))
     expect "$(sed -n 's/^resumed at //p' job.out | sort -nc && echo "never goes back")" "never goes back"
     expect "$(results job.out)" "$(uninterrupted 8 "$steps")"
 }

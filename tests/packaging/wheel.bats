@@ -7,7 +7,7 @@ load guide
 
 plugstack=$RNGCKPT_CLUSTER/plugstack.conf
 train=$BATS_TEST_DIRNAME/train.py
-export MASTER_ADDR=127.0.0.1 PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 # 0 is how pip spells that option here
+export PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 # 0 is how pip spells that option here
 
 # use NAME: a virtual environment that sees PyTorch, and nothing of the site's rng-ckpt.
 use() {
@@ -41,7 +41,6 @@ setup_file() {
     cd "$BATS_FILE_TMPDIR" || return
     mv "$plugstack" site.conf
     (use wheel && SOURCE=$(echo "$source_root"/dist/*.whl) follow "Without an admin")
-    (use git && install_from_git_without_pmix)
     use wheel
     srun -N2 --ntasks-per-node=1 python "$train" plain >whole.out
     srun -N2 --ntasks-per-node=1 python "$train" control plain/0.ckpt >control.out
@@ -79,15 +78,18 @@ resumes_exactly() {
     RNGCKPT_DIR=state resumes_exactly pmix srun --mpi=pmix -N2 --ntasks-per-node=1 python
 }
 
+# bats test_tags=full
 @test "a build from git without PMIx resumes exactly under torchrun, and doctor says what it lacks" {
     use git
-    RNGCKPT_DIR=state resumes_exactly torch.distributed python -m torch.distributed.run --nproc-per-node=2 \
+    install_from_git_without_pmix
+    RNGCKPT_DIR=state resumes_exactly direct python -m torch.distributed.run --nproc-per-node=2 \
         --master-addr=127.0.0.1 --master-port=$((30000 + RANDOM % 2000))
     run -1 rng-ckpt doctor
     says "built without PMIx"
     says "python3 loads $venv/"
 }
 
+# bats test_tags=full
 @test "under the site's plugin the user's copy is the one that runs" {
     use wheel
     cp "$BATS_FILE_TMPDIR/site.conf" "$plugstack"

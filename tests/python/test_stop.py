@@ -1,4 +1,4 @@
-"""Wherever the warning signal lands, all ranks save at one place, from which the run is exact.
+"""Wherever the stop signal lands, all ranks save at one place, from which the run is exact.
 
 The requeue itself needs Slurm, and is tested in tests/cluster/lightning.bats.
 """

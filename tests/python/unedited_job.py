@@ -43,9 +43,9 @@ class Model(pl.LightningModule):
     def on_train_start(self):
         self.first_step = self.global_step
 
-    def notice(self, place):
-        """Each start of the job gets the warning signal at another place."""
-        if self.options.notice[RESTART:][:1] != [place] or self.global_step < self.first_step + 2:
+    def signal(self, place):
+        """Each start of the job gets the stop signal at another place."""
+        if self.options.signal_in[RESTART:][:1] != [place] or self.global_step < self.first_step + 2:
             return
         if place == "slurm":
             Path("waiting").touch()
@@ -53,18 +53,18 @@ class Model(pl.LightningModule):
                 time.sleep(0.05)
         elif self.trainer.global_rank == self.trainer.world_size - 1:
             os.kill(os.getpid(), signal.SIGUSR1)
-        self.options.notice = []
+        self.options.signal_in = []
 
     def loss(self, batch):
         return (self.net(batch) - batch.sum(1, keepdim=True)).pow(2).mean()
 
     def training_step(self, batch, batch_idx):
-        self.notice("step")
-        self.notice("slurm")
+        self.signal("step")
+        self.signal("slurm")
         return self.loss(batch)
 
     def validation_step(self, batch, batch_idx):
-        self.notice("validation")
+        self.signal("validation")
         self.log("val", self.loss(batch), sync_dist=True)
 
     def configure_optimizers(self):
@@ -95,7 +95,7 @@ def main():
     parser.add_argument("--start-method", default="popen")
     parser.add_argument("--independent", action="store_true", help="each task is a job of its own")
     parser.add_argument("--sudden-exit", action="store_true")
-    parser.add_argument("--notice", nargs="*", default=[], choices=["step", "validation", "slurm"])
+    parser.add_argument("--signal-in", nargs="*", default=[], choices=["step", "validation", "slurm"])
     options = parser.parse_args()
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     plugins = []
@@ -119,7 +119,7 @@ def main():
         callbacks=pl.callbacks.ModelCheckpoint(".", "saved", every_n_train_steps=5, enable_version_counter=False),
     )
     # With no path, Lightning under Slurm takes the checkpoint of its last auto-requeue.
-    path = "saved.ckpt" if os.path.exists("saved.ckpt") and not options.notice else None
+    path = "saved.ckpt" if os.path.exists("saved.ckpt") and not options.signal_in else None
     trainer.fit(Model(options), DataLoader(Samples(), 2, shuffle=True), DataLoader(Samples(), 2), ckpt_path=path)
     if options.sudden_exit:
         time.sleep(trainer.global_rank)  # the others are still running when rank 0 ends

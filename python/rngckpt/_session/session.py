@@ -246,6 +246,8 @@ class Session:
 
     def _apply(self, context: Context, saved: Saved) -> None:
         transaction = Transaction()
+        if self.guard.off:  # only a program's own call of restore comes here
+            saved = saved._replace(parts=None, risks=[*saved.risks, Reason.INTERNAL("only the generators are restored")])
 
         def set_generators(risks: Sequence[Risk]) -> None:
             if risks := [*risks, *restoring.set_generators(saved, generators)]:
