@@ -18,6 +18,7 @@ TESTS =
 
 include lib/local.mk
 include lib/stop/local.mk
+include lib/run/local.mk
 include cli/local.mk
 include plugin/local.mk
 include etc/local.mk

@@ -94,7 +94,8 @@ def build_c() -> list[Dependency]:
 class BuildPackage(build_py):
     def run(self) -> None:
         super().run()
-        shutil.copy(ROOT / "python/shim/rngckpt_shim.py", self.build_lib)
+        for name in ("shim/rngckpt_shim.py", "shim/rngckpt_start.py", "rngckpt.pth"):
+            shutil.copy(ROOT / "python" / name, self.build_lib)
         package = Path(self.build_lib, "rngckpt")
         for dependency in build_c():
             if dependency.bundled:

@@ -88,7 +88,9 @@ void rngckpt_starting_afresh(rngckpt_t *ctx)
             warner_say(&settings->warner, "this job was requeued and is starting from nothing: %s", ignored.text);
         return;
     }
-    /* An earlier program of this same run is no reason to warn. */
+    if (found.head.run[0] && settings->resume != RNGCKPT_RESUME_NEVER) /* that run resumes by itself */
+        return;
+    /* An earlier program of this same start is no reason to warn. */
     if (strcmp(found.head.job.id, settings->job.id) == 0 && found.head.job.restart == settings->job.restart &&
         settings->job.id[0])
         return;

@@ -99,8 +99,16 @@ int rngckpt_save(rngckpt_t *ctx, const char *checkpoint, int64_t step, rngckpt_e
 
 int rngckpt_save_memory(rngckpt_t *ctx, int64_t step, rngckpt_buffer_t *manifest, rngckpt_error_t *out)
 {
+    return rngckpt_run_save(NULL, ctx, step, manifest, out);
+}
+
+int rngckpt_run_save(const rngckpt_run_t *run, rngckpt_t *ctx, int64_t step, rngckpt_buffer_t *manifest,
+                     rngckpt_error_t *out)
+{
     rngckpt_error_t err;
-    bool saved = !context_enter(ctx, &err) && !save(&(saving_t){.ctx = ctx}, step, to_memory, &err);
+    saving_t saving = {.ctx = ctx};
+    text_format(saving.head.run, sizeof saving.head.run, "%s", run ? rngckpt_run_info(run)->id : "");
+    bool saved = !context_enter(ctx, &err) && !save(&saving, step, to_memory, &err);
     if (manifest)
         *manifest = saved && ctx->info.rank == 0 ? bytes_view(&ctx->text) : (rngckpt_buffer_t){0};
     return error_deliver(&err, out);

@@ -26,7 +26,7 @@ static int copy_options(rngckpt_options_t *options, const rngckpt_options_t *giv
 
 int settings_check_name(const char *name, rngckpt_error_t *err)
 {
-    if (strlen(name) >= sizeof((settings_t *)NULL)->name || strchr(name, '/') || name[0] == '.')
+    if (strlen(name) > 100 || strchr(name, '/') || name[0] == '.')
         return error_set(err, RNGCKPT_ERR_USAGE,
                          "the name \"%s\" must have at most 100 bytes, no slash, and no dot at its start", name);
     return 0;
@@ -47,6 +47,37 @@ static int read_seconds(const char *variable, const char *fallback, double *seco
     if (!text_to_seconds(text ? text : fallback, seconds))
         return error_set(err, RNGCKPT_ERR_USAGE, "%s is \"%s\"; give a positive number of seconds", variable, text);
     return 0;
+}
+
+static int read_resuming(settings_t *settings, rngckpt_error_t *err)
+{
+    static const char *const choices[] = {"auto", "never", "always"};
+    const char *choice = env_text("RNGCKPT_RESUME");
+    const char *every = env_text("RNGCKPT_EVERY");
+    while (choice && strcmp(choice, choices[settings->resume]) != 0)
+        if (++settings->resume > RNGCKPT_RESUME_ALWAYS)
+            return error_set(err, RNGCKPT_ERR_USAGE, "RNGCKPT_RESUME is \"%s\"; use auto, never or always", choice);
+    if (every && every[0] == '0' && !every[strspn(every, "0.")])
+        return 0;
+    if (!text_to_seconds(every ? every : "1800", &settings->every))
+        return error_set(err, RNGCKPT_ERR_USAGE, "RNGCKPT_EVERY is \"%s\"; give a number of seconds, or 0 for never",
+                         every);
+    if (settings->every < settings->stop_interval) /* the ranks agree on both in the same rounds */
+        settings->stop_interval = settings->every;
+    return 0;
+}
+
+int rngckpt_policy(rngckpt_policy_t *policy, rngckpt_error_t *out)
+{
+    rngckpt_error_t err;
+    settings_t settings = {0};
+    error_clear(&err);
+    if (!settings_read(&settings, NULL, &err) && policy)
+        *policy = (rngckpt_policy_t){.site_default = settings.site_default,
+                                     .asked = settings.dir.text[0] && !settings.site_default,
+                                     .resume = settings.resume,
+                                     .every = settings.every};
+    return error_deliver(&err, out);
 }
 
 int rngckpt_stop_signals(uint64_t *signals, rngckpt_error_t *out)
@@ -93,7 +124,7 @@ int settings_read(settings_t *settings, const rngckpt_options_t *opts, rngckpt_e
     if (copy_options(options, opts, err) || stop_signals_parse(env_text("RNGCKPT_SIGNAL"), &settings->signals, err) ||
         read_switch("RNGCKPT_ON_MISMATCH", "error", "warn", &settings->lenient, err) ||
         read_switch("RNGCKPT_RESIZE", "0", "1", &resize, err) ||
-        read_seconds("RNGCKPT_STOP_INTERVAL", "0.5", &settings->stop_interval, err) ||
+        read_seconds("RNGCKPT_STOP_INTERVAL", "0.5", &settings->stop_interval, err) || read_resuming(settings, err) ||
         (options->timeout == 0 && read_seconds("RNGCKPT_TIMEOUT", "600", &options->timeout, err)))
         return err->code;
     options->flags |= resize ? RNGCKPT_RESIZE : 0;

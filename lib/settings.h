@@ -10,13 +10,15 @@ typedef struct {
     warner_t warner;
     path_t dir;     /* "" if there is none */
     path_t job_dir; /* RNGCKPT_DIR, where the plugin looks for flag files */
-    char name[101]; /* "" if none was chosen */
+    char name[200]; /* "" if none was chosen */
     char host[256];
     job_t job;
     bool lenient;
     bool site_default; /* neither the flag nor the user's own RNGCKPT_DIR has turned rng-ckpt on */
     uint64_t signals;  /* bit N - 1 for signal N */
     double stop_interval;
+    uint32_t resume; /* an rngckpt_resume */
+    double every;    /* seconds, or 0 for never */
 } settings_t;
 
 int settings_read(settings_t *settings, const rngckpt_options_t *opts, rngckpt_error_t *err);

@@ -27,7 +27,8 @@ static atomic_bool process_is_stopping;
 typedef struct {
     uint32_t stop;
     uint32_t interval;
-} ruling_t;
+    uint64_t events;
+} ruling_t; /* a rank's request has the same layout */
 
 typedef struct {
     rngckpt_t *ctx;
@@ -81,8 +82,13 @@ static int rule(void *arg, const rngckpt_buffer_t *flags, rngckpt_buffer_t *repl
     double most = stop->interval < UINT32_MAX / 4 ? 2.0 * stop->interval : stop->interval;
     stop->last_round = now;
     poll->ruling.interval = fitting < 1 ? 1 : (uint32_t)(fitting < most ? fitting : most);
-    for (uint32_t rank = 0; rank < world_size; rank++)
-        poll->ruling.stop |= flags[rank].size != 0;
+    for (uint32_t rank = 0; rank < world_size; rank++) {
+        ruling_t request = {.stop = flags[rank].size != 0};
+        if (flags[rank].size == sizeof request)
+            memcpy(&request, flags[rank].data, sizeof request);
+        poll->ruling.stop |= request.stop;
+        poll->ruling.events |= request.events;
+    }
     round_reply_all(replies, world_size, &poll->ruling, sizeof poll->ruling);
     return 0;
 }
@@ -103,38 +109,43 @@ static int ask_ranks(rngckpt_t *ctx, bool wanted, rngckpt_error_t *err)
     if (context_enter(ctx, err))
         return err->code;
     poll_t poll = {.ctx = ctx};
+    ruling_t request = {.stop = wanted, .events = stop->events};
     /* Frequent small rounds are PMIx's worst case: each takes milliseconds, and memory that is never freed. */
-    round_t round = {
-        .purpose = PURPOSE_STOP, .request = {"!", wanted}, .decide = rule, .arg = &poll, .weight = SIZE_MAX};
+    round_t round = {.purpose = PURPOSE_STOP,
+                     .request = {&request, wanted || stop->events ? sizeof request : 0},
+                     .decide = rule,
+                     .arg = &poll,
+                     .weight = SIZE_MAX};
     if (context_round(ctx, &round, err))
         return err->code;
     if (round.reply.size != sizeof poll.ruling)
         return round_malformed(err);
     memcpy(&poll.ruling, round.reply.data, sizeof poll.ruling);
     stop->agreed = poll.ruling.stop;
+    stop->events = poll.ruling.events;
     stop->interval = poll.ruling.interval;
     stop->left = stop->interval - 1;
     return 0;
 }
 
-static void query(rngckpt_t *ctx, rngckpt_error_t *err)
+static void query(rngckpt_t *ctx, bool heed, rngckpt_error_t *err)
 {
     stop_t *stop = &ctx->stop;
-    if (!stop->listening) {
+    if (heed && !stop->listening) {
         if (has_handler(ctx))
             stop_handler_install(ctx->settings.signals, false);
         relay_link_tell(&stop->relay, RELAY_ASKING, ctx->info.rank);
         stop->listening = true;
     }
     if (ctx->info.world_size == 1)
-        stop->agreed = wants_to_stop(ctx);
-    else if (ask_ranks(ctx, wants_to_stop(ctx), err))
+        stop->agreed = heed && wants_to_stop(ctx);
+    else if (ask_ranks(ctx, heed && wants_to_stop(ctx), err))
         return;
     if (stop->agreed) {
         process_is_stopping = true;
         relay_link_tell(&stop->relay, RELAY_AGREED, 0);
         flag_saving(ctx, true);
-    } else if (!stop->worked) {
+    } else if (heed && !stop->worked) {
         stop->worked = true;
         relay_link_tell(&stop->relay, RELAY_WORKING, 0);
     }
@@ -142,12 +153,21 @@ static void query(rngckpt_t *ctx, rngckpt_error_t *err)
 
 int rngckpt_should_stop(rngckpt_t *ctx, int *stop, rngckpt_error_t *out)
 {
+    return rngckpt_poll(ctx, RNGCKPT_POLL_STOP, &(uint64_t){0}, stop, out);
+}
+
+int rngckpt_poll(rngckpt_t *ctx, uint32_t flags, uint64_t *events, int *stop, rngckpt_error_t *out)
+{
     rngckpt_error_t err;
     error_clear(&err);
-    if (!ctx || !stop) {
+    if (!ctx || !events || !stop) {
         error_format(&err, RNGCKPT_ERR_USAGE, "the context or the place for the answer is NULL");
         return error_deliver(&err, out);
     }
+    ctx->stop.events |= *events;
+    *events = 0;
+    if (flags & RNGCKPT_POLL_NOW)
+        ctx->stop.left = ctx->stop.interval = 0;
     if (ctx->stop.agreed && !ctx->stop.went_on) {
         ctx->stop.went_on = true;
         process_is_stopping = false;
@@ -155,7 +175,9 @@ int rngckpt_should_stop(rngckpt_t *ctx, int *stop, rngckpt_error_t *out)
     } else if (ctx->stop.left) {
         ctx->stop.left--;
     } else if (!ctx->stop.agreed) {
-        query(ctx, &err);
+        query(ctx, flags & RNGCKPT_POLL_STOP, &err);
+        *events = ctx->stop.events;
+        ctx->stop.events = 0;
     }
     *stop = ctx->stop.agreed;
     return error_deliver(&err, out);

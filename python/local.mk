@@ -1,5 +1,5 @@
 # The package is pure Python and serves every interpreter, so it goes in no site-packages and is not byte-compiled.
-EXTRA_DIST += python/rngckpt python/shim ruff.toml mypy.ini
+EXTRA_DIST += python/rngckpt python/shim python/rngckpt.pth ruff.toml mypy.ini
 
 PYTHON_FILES = cd '$(srcdir)/python' && find rngckpt shim -type f \( -name '*.py' -o -path '*.dist-info/*' \) | sort
 PYTHON_TARGET = case $$file in shim/*) target=$$file ;; *) target=python/$$file ;; esac; \

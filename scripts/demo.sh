@@ -6,14 +6,18 @@ patience=600
 source "$root/scripts/lib/jobs.sh"
 
 # demo_run NAME HOW FIRST_SAVE JOB...: run the job (options, then script) in the folder NAME. HOW is "through", or
-# "requeue" or "cancel" once the file FIRST_SAVE exists.
+# "requeue", "cancel" or "kill" once a file matches the pattern FIRST_SAVE.
 demo_run() (
     local id
     mkdir -p "$1" && cd "$1" || exit
     id=$(submit "${@:4}")
     if [[ $2 != through ]]; then
         wait_until demo_has_saved "$id" "$3"
-        if [[ $2 == cancel ]]; then scancel "$id"; else scontrol requeue "$id"; fi
+        case $2 in
+        cancel) scancel "$id" ;;
+        kill) scancel --signal=KILL "$id.0" ;;
+        *) scontrol requeue "$id" ;;
+        esac
     fi
     if [[ $2 == cancel ]]; then
         wait_until job_has_ended "$id"
@@ -23,7 +27,7 @@ demo_run() (
     fi
 )
 
-demo_has_saved() { [[ -e $2 ]] || job_has_ended "$1"; }
+demo_has_saved() { compgen -G "$2" >/dev/null || job_has_ended "$1"; }
 
 # demo_row PROGRAM RUN FOLDER MANIFEST EXPECTED: add a line to the table, and note whether it is as EXPECTED.
 demo_row() {
@@ -31,7 +35,7 @@ demo_row() {
     [[ $(results "$3/job.out") ]] || die "the job in $3 printed no result"
     digest=$(results "$3/job.out" | sha256sum | cut -c1-16)
     resumed=$(sed -n 's/^resumed at step //p' "$3/job.out" | tail -n 1)
-    [[ -z $4 ]] || exchange=$(rng-ckpt show "$3/$4" | sed -n 's/^exchange *//p')
+    [[ -z $4 ]] || exchange=$(rng-ckpt show "$(compgen -G "$3/$4" | sort | head -n 1)" | sed -n 's/^exchange *//p')
     [[ $5 != reference ]] || reference=$digest
     [[ $digest != "$reference" ]] || outcome=identical
     [[ $5 != reference ]] || outcome=reference
@@ -39,19 +43,22 @@ demo_row() {
     table+=$(printf '%-12s %-40s %-8s %-9s %-17s %s' "$1" "$2" "${resumed:--}" "$exchange" "$digest" "$outcome")$'\n'
 }
 
+# shellcheck disable=SC2016
 demo_lightning() {
-    local job=(--nodes=2 --ntasks-per-node=2 "srun \"\$DEMO_PYTHON\" ../train.py")
-    local saved=checkpoints/last.ckpt
+    local nodes=(--nodes=2 --ntasks-per-node=2) saved='outputs/*/*.ckpt'
+    local train='srun "$DEMO_PYTHON" ../train.py || { scontrol requeue $SLURM_JOB_ID; sleep 60; }'
+    # Without the flag the script would start from nothing. Under Slurm, Lightning loads a file of this name.
+    local by_hand='for file in outputs/*/*.ckpt; do cp $file hpc_ckpt_1.ckpt 2>/dev/null; done'
     cp "$root/examples/lightning/train.py" .
-    say "Lightning on 2 nodes x 2 tasks: uninterrupted, without the flag"
-    demo_run lightning-plain through - "${job[@]}"
-    say "Lightning: with --rng-ckpt, requeued"
-    demo_run lightning-flag requeue "$saved" --rng-ckpt "${job[@]}"
-    say "Lightning: without the flag, requeued"
-    demo_run lightning-control requeue "$saved" "${job[@]}"
+    say "Lightning on 2 nodes x 2 tasks, with no ckpt_path and a folder named by the clock: uninterrupted, without the flag"
+    demo_run lightning-plain through - "${nodes[@]}" "$train"
+    say "Lightning: with --rng-ckpt, killed without warning and requeued"
+    demo_run lightning-flag kill "$saved" --rng-ckpt "${nodes[@]}" "$train"
+    say "Lightning: without the flag, killed, requeued, and given its checkpoint by hand"
+    demo_run lightning-control kill "$saved" "${nodes[@]}" "$by_hand; $train"
     demo_row Lightning "2x2, uninterrupted" lightning-plain "" reference
-    demo_row Lightning "2x2, requeued, --rng-ckpt" lightning-flag "$saved" identical
-    demo_row Lightning "2x2, requeued, no flag" lightning-control "" differs
+    demo_row Lightning "2x2, killed, --rng-ckpt" lightning-flag "$saved" identical
+    demo_row Lightning "2x2, killed, resumed by hand, no flag" lightning-control "" differs
 }
 
 demo_monte_carlo() {

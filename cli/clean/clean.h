@@ -13,7 +13,6 @@ typedef struct {
     uint64_t bytes;
     time_t changed; /* the last time that any of our files was */
     bool locked;    /* by a live program */
-    bool foreign;   /* it also holds something else */
 } inventory_t;
 
 /* Follows no link. `paths` stays empty unless `dir` is a job's directory. The caller frees it in any case. */

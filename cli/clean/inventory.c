@@ -1,9 +1,10 @@
 /* A job's directory may be one that the user also keeps files in, so each file must show that it is ours. */
 #include "base/text.h"
 #include "clean.h"
+#include "run/periodic.h"
+#include "run/run.h"
 #include "store/lock.h"
 #include "store/mark_file.h"
-#include "store/periodic.h"
 #include "store/record.h"
 #include "store/search.h"
 #include "store/temporary.h"
@@ -13,17 +14,16 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define RUNS_FOLDER "runs"
 #define DIGITS "0123456789"
 
 enum {
-    MOST_DEPTH = 32
+    MOST_DEPTH = 2 /* below DIR/runs */
 };
 
 typedef struct {
     inventory_t *inventory;
     rngckpt_error_t *err;
-    bytes_t periodic; /* see periodic_list */
+    const char *dir;
 } walk_t;
 
 /* Says whether an entry of a folder is ours, and adds what that holds. */
@@ -101,17 +101,32 @@ static bool claim_flag(walk_t *walk, const char *path, const struct stat *status
     return true;
 }
 
-/* TensorBoard also writes into a folder named "runs". */
-static bool claim_tree(walk_t *walk, const char *path, const struct stat *status, int depth)
+/* A run's files and its folder begin with its number. Many programs have a folder named "runs". */
+static bool claim_run(walk_t *walk, const char *path, const struct stat *status, int depth)
 {
+    const char *name = path_name(path);
+    size_t before = walk->inventory->paths.size;
     if (S_ISDIR(status->st_mode))
-        return depth < MOST_DEPTH && claim_entries(walk, path, claim_tree, depth + 1);
-    return !strstr(path_name(path), "tfevents");
+        return depth < MOST_DEPTH && claim_entries(walk, path, claim_run, depth + 1) &&
+               walk->inventory->paths.size > before;
+    path_t own;
+    run_file_t file = {0};
+    size_t digits = strspn(name, DIGITS);
+    bool ours = digits && name[digits] == '.' &&
+                text_format(own.text, sizeof own.text, "%.*s" RUN_SUFFIX, (int)(name + digits - path), path) &&
+                !run_file_read(own.text, &file, &(rngckpt_error_t){0});
+    if (ours)
+        add_job(walk->inventory, file.job);
+    json_decref(file.root);
+    return S_ISREG(status->st_mode) &&
+           (temporary_is(name) || (ours && (!text_ends_with(name, LOCK_SUFFIX) || claim_lock(walk, path))));
 }
 
 static bool claim_periodic(walk_t *walk, const char *path, const struct stat *status, int depth)
 {
-    return periodic_owns(&walk->periodic, path_name(path)) && claim_tree(walk, path, status, depth);
+    (void)depth;
+    const char *name = path_name(path);
+    return S_ISREG(status->st_mode) && (periodic_belongs(walk->dir, name, NULL) || periodic_is_temporary(name));
 }
 
 static bool is_record(const char *path)
@@ -142,61 +157,44 @@ static bool claim_named(walk_t *walk, const char *path)
     return false;
 }
 
-static bool is_plain_folder(const char *name)
+static claim_f *claim_of_folder(const char *name)
 {
-    return strcmp(name, PERIODIC_FOLDER) == 0 || strcmp(name, RUNS_FOLDER) == 0;
+    if (text_ends_with(name, MARKS_SUFFIX))
+        return claim_mark;
+    if (strcmp(name, RUNS_FOLDER) == 0)
+        return claim_run;
+    if (strcmp(name, PERIODIC_FOLDER) == 0)
+        return claim_periodic;
+    return strcmp(name, ".notes") == 0 ? claim_flag : NULL;
 }
 
 /* What only a job's directory has. */
 static bool claim_telltale(walk_t *walk, const char *path, const struct stat *status, int depth)
 {
     const char *name = path_name(path);
+    claim_f *claim = S_ISDIR(status->st_mode) ? claim_of_folder(name) : NULL;
     size_t before = walk->inventory->paths.size;
-    bool ours = false;
-    if (S_ISREG(status->st_mode))
-        ours = claim_named(walk, path);
-    else if (S_ISDIR(status->st_mode) && text_ends_with(name, MARKS_SUFFIX))
-        ours = claim_entries(walk, path, claim_mark, depth) && walk->inventory->paths.size > before;
-    else if (S_ISDIR(status->st_mode) && strcmp(name, ".notes") == 0)
-        ours = claim_entries(walk, path, claim_flag, depth) && walk->inventory->paths.size > before;
-    walk->inventory->foreign |= !ours && !is_plain_folder(name) && !temporary_is(name);
-    return ours;
+    return claim ? claim_entries(walk, path, claim, depth) && walk->inventory->paths.size > before
+                 : S_ISREG(status->st_mode) && claim_named(walk, path);
 }
 
-/* The rest, once the directory is known to be a job's. Many programs have a folder named "runs", so beside anything
- * foreign it is left alone. */
-static bool claim_plain(walk_t *walk, const char *path, const struct stat *status, int depth)
+/* The rest, once the directory is known to be a job's. */
+static bool claim_temporary(walk_t *walk, const char *path, const struct stat *status, int depth)
 {
-    inventory_t *inventory = walk->inventory;
-    const char *name = path_name(path);
-    if (!S_ISDIR(status->st_mode))
-        return temporary_is(name);
-    if (strcmp(name, PERIODIC_FOLDER) == 0)
-        return claim_entries(walk, path, claim_periodic, depth + 1);
-    if (strcmp(name, RUNS_FOLDER) != 0 || inventory->foreign)
-        return false;
-    size_t size = inventory->paths.size;
-    uint64_t bytes = inventory->bytes;
-    if (claim_tree(walk, path, status, depth))
-        return true;
-    if (!inventory->paths.failed)
-        bytes_cut(&inventory->paths, size);
-    inventory->bytes = bytes;
-    return false;
+    (void)walk;
+    (void)depth;
+    return S_ISREG(status->st_mode) && temporary_is(path_name(path));
 }
 
 int inventory_take(inventory_t *inventory, const char *dir, rngckpt_error_t *err)
 {
     static const char usual[] = "rng-ckpt-";
-    walk_t walk = {.inventory = inventory, .err = err};
+    walk_t walk = {inventory, err, dir};
     *inventory = (inventory_t){0};
     error_clear(err);
     claim_entries(&walk, dir, claim_telltale, 0);
-    if (inventory->paths.size) {
-        periodic_list(dir, &walk.periodic);
-        claim_entries(&walk, dir, claim_plain, 0);
-        bytes_free(&walk.periodic);
-    }
+    if (inventory->paths.size)
+        claim_entries(&walk, dir, claim_temporary, 0);
     if (text_starts_with(path_name(dir), usual))
         add_job(inventory, path_name(dir) + strlen(usual));
     return inventory->paths.failed || inventory->jobs.failed ? error_memory(err) : err->code;

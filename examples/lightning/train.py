@@ -1,10 +1,12 @@
-"""An ordinary multi-node Lightning script. Submitted with the plugin's flag, it resumes exactly as it stands."""
+"""An ordinary multi-node Lightning script. Submitted with the plugin's flag, it resumes exactly as it stands.
+
+It names no checkpoint to resume from, and writes to a new folder at every start.
+"""
 
 import hashlib
 import os
 import random
 import time
-from pathlib import Path
 
 import lightning
 import numpy as np
@@ -34,6 +36,10 @@ class Model(lightning.LightningModule):
             torch.nn.Linear(8, 32), torch.nn.ReLU(), torch.nn.Dropout(0.3), torch.nn.Linear(32, 1)
         )
 
+    def on_train_start(self) -> None:
+        if self.global_step and self.trainer.is_global_zero:
+            print("resumed at step", self.global_step, flush=True)
+
     def training_step(self, batch: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
         return torch.nn.functional.mse_loss(self.net(batch[0]), batch[1])
 
@@ -50,21 +56,18 @@ def main() -> None:
     np.random.seed(100 + rank)
     random.seed(100 + rank)
 
-    last = Path("checkpoints/last.ckpt")
     trainer = lightning.Trainer(
         accelerator="cpu",
         strategy="ddp",
         num_nodes=nodes,
         devices=int(os.environ.get("SLURM_NTASKS", "1")) // nodes,
         max_epochs=6,
-        callbacks=[ModelCheckpoint(last.parent, last.stem, enable_version_counter=False)],
+        callbacks=[ModelCheckpoint(time.strftime("outputs/%Y-%m-%d_%H-%M-%S"))],
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    if last.exists() and rank == 0:
-        print("resumed at step", torch.load(last, weights_only=True)["global_step"], flush=True)
-    trainer.fit(model, DataLoader(NoisyPoints(), batch_size=4, shuffle=True), ckpt_path=last if last.exists() else None)
+    trainer.fit(model, DataLoader(NoisyPoints(), batch_size=4, shuffle=True))
 
     weights = b"".join(parameter.detach().numpy().tobytes() for parameter in model.parameters())
     print(f"{rank} result {hashlib.sha256(weights).hexdigest()}\n", end="", flush=True)

@@ -260,6 +260,104 @@ RNGCKPT_API int rngckpt_record(rngckpt_t *ctx, const char *checkpoint, rngckpt_e
  * save does this by itself when nothing was restored. Not collective. */
 RNGCKPT_API void rngckpt_starting_afresh(rngckpt_t *ctx);
 
+enum rngckpt_poll_flags {
+    RNGCKPT_POLL_STOP = 1, /* this rank heeds the stop signal */
+    RNGCKPT_POLL_NOW = 2   /* the ranks talk in this very call; give it on all ranks or on none */
+};
+
+/* As rngckpt_should_stop, and in the same rounds the ranks share events, whose bits mean what the caller likes. Pass
+ * this rank's new ones in `*events`. Each comes back there on every rank in the same call, once. */
+RNGCKPT_API int rngckpt_poll(rngckpt_t *ctx, uint32_t flags, uint64_t *events, int *stop, rngckpt_error_t *err);
+
+/* For a worker process that a save still needs after Slurm has sent SIGTERM to the whole task: ignore that signal,
+ * unless it comes from the process `owner`. Then exit with status 0. */
+RNGCKPT_API void rngckpt_shield(int owner);
+
+/* ---- For frameworks that resume by themselves. ----
+ *
+ * A job may hold many runs, and each must find its own checkpoints when the job starts again. A process claims an
+ * outer run, and a training loop in it an inner one. Traits tell them apart. No call here is collective but the save.
+ */
+
+enum rngckpt_resume {
+    RNGCKPT_RESUME_AUTO,
+    RNGCKPT_RESUME_NEVER,
+    RNGCKPT_RESUME_ALWAYS /* take the nearest run on record, however it differs */
+};
+
+typedef struct rngckpt_policy {
+    uint32_t site_default; /* rng-ckpt is on only because the site says so */
+    uint32_t asked;        /* the flag or the user has named a directory */
+    uint32_t resume;       /* RNGCKPT_RESUME */
+    double every;          /* RNGCKPT_EVERY: the most seconds between two checkpoints, or 0 */
+} rngckpt_policy_t;
+
+/* Read from the environment. */
+RNGCKPT_API int rngckpt_policy(rngckpt_policy_t *policy, rngckpt_error_t *err);
+
+/* When a run on record is taken for this one although a trait differs. It never is if two runs of one start have
+ * differed in that trait and in nothing weightier. */
+enum rngckpt_weight {
+    RNGCKPT_HINT,    /* if it is unfinished, or if the same job or an unfinished outer run had finished it */
+    RNGCKPT_DETAIL,  /* if it is unfinished */
+    RNGCKPT_SETTING, /* if it is unfinished, and only one of the two has the trait */
+    RNGCKPT_DECISIVE /* never */
+};
+
+typedef struct rngckpt_trait {
+    const char *name;
+    const char *value;
+    const char *masked; /* the value without what changes at each start, such as the time; NULL for the value */
+    uint32_t weight;
+} rngckpt_trait_t;
+
+enum rngckpt_stage {
+    RNGCKPT_WORKING,
+    RNGCKPT_IDLE, /* an outer run whose inner runs have ended */
+    RNGCKPT_ENDED
+};
+
+typedef struct rngckpt_run rngckpt_run_t;
+
+typedef struct rngckpt_run_info {
+    const char *id;          /* 32 random hexadecimal digits, the same at every start */
+    const char *handle;      /* for claiming inner runs, also from a child process */
+    const char *checkpoint;  /* a path in the job's directory for one checkpoint of the run */
+    const char *changed;     /* the traits that differ from the record's, or "" */
+    const char *passed_over; /* for a new run: why one on record was not taken, or "" */
+    uint32_t known;          /* it was on record */
+    uint32_t stage;          /* when it was claimed */
+} rngckpt_run_info_t;
+
+/* Take the run on record that these traits fit best, or begin a new one. An inner run names the handle of its `outer`
+ * one. An outer run gives NULL there, and its `place`, such as its rank. Returns NULL on failure. */
+RNGCKPT_API rngckpt_run_t *rngckpt_run_claim(const char *outer, const char *place, const rngckpt_trait_t *traits,
+                                             size_t count, rngckpt_error_t *err);
+RNGCKPT_API const rngckpt_run_info_t *rngckpt_run_info(const rngckpt_run_t *run);
+
+/* Store the run's stage, and its traits unless they are NULL. Give an outer run's once it is to have inner ones. */
+RNGCKPT_API int rngckpt_run_update(rngckpt_run_t *run, uint32_t stage, const rngckpt_trait_t *traits, size_t count,
+                                   rngckpt_error_t *err);
+RNGCKPT_API void rngckpt_run_close(rngckpt_run_t *run);
+
+/* As rngckpt_save_memory and rngckpt_record, for a checkpoint of this run. Only rank 0's run counts. What a run
+ * records once it has ended stays hidden from rngckpt_latest, which goes on naming the program's own last checkpoint.
+ */
+RNGCKPT_API int rngckpt_run_save(const rngckpt_run_t *run, rngckpt_t *ctx, int64_t step, rngckpt_buffer_t *manifest,
+                                 rngckpt_error_t *err);
+RNGCKPT_API int rngckpt_run_record(rngckpt_run_t *run, rngckpt_t *ctx, const char *checkpoint, rngckpt_error_t *err);
+
+/* Returns 0 if the checkpoint, whose manifest is good, is damaged elsewhere. */
+typedef int rngckpt_check_f(void *arg, const char *checkpoint);
+
+/* As rngckpt_latest, among the run's own checkpoints that pass `check`, which may be NULL. If all are lost or
+ * damaged it warns and gives RNGCKPT_NONE, since the program did not ask for them. */
+RNGCKPT_API int rngckpt_run_latest(rngckpt_run_t *run, rngckpt_t *ctx, rngckpt_check_f *check, void *arg,
+                                   char *checkpoint, size_t size, int64_t *step, rngckpt_error_t *err);
+
+/* 1 if this file from torch.save was saved for any run. */
+RNGCKPT_API int rngckpt_has_run(const char *checkpoint);
+
 #ifdef __cplusplus
 }
 #endif

@@ -25,6 +25,7 @@ typedef struct {
     char exchange[64];
     job_t job;
     char time[32];
+    char run[64];     /* the id of the run that resumes from it by itself, or "" */
     stamp_t replaces; /* the checkpoint that had this name at the save, and was still to be overwritten */
     stamp_t follows;  /* or, if the program writes before it saves, the checkpoint that it had just written */
 } head_t;

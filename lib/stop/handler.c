@@ -3,6 +3,7 @@
 #include "base/stop_signals.h"
 
 #include <signal.h>
+#include <unistd.h>
 
 enum {
     SIGNALS = 32
@@ -39,6 +40,22 @@ void stop_handler_install(uint64_t signals, bool only_unhandled)
         earlier[number] = present;
         sigaction(number, &ours, NULL);
     }
+}
+
+static pid_t sole_sender;
+
+static void on_sigterm(int number, siginfo_t *info, void *context)
+{
+    (void)number;
+    (void)context;
+    if (info->si_pid == sole_sender)
+        _exit(0);
+}
+
+void rngckpt_shield(int owner)
+{
+    sole_sender = owner;
+    sigaction(SIGTERM, &(struct sigaction){.sa_sigaction = on_sigterm, .sa_flags = SA_SIGINFO | SA_RESTART}, NULL);
 }
 
 bool stop_handler_has_run(void)

@@ -11,6 +11,7 @@
 typedef struct {
     const char *dir;
     const char *name;
+    const search_filter_t *filter; /* or NULL */
     json_t *items;
     found_t *found;
     bool any; /* `found` holds a complete checkpoint, if perhaps not the newest */
@@ -100,6 +101,19 @@ static int load_complete(search_t *search, const record_item_t *item, manifest_t
     return sidecar_load_file(sidecar.previous.text, manifest, err) ? err->code : manifest_verify(manifest, err);
 }
 
+static int apply_filter(search_t *search, const record_item_t *item, const head_t *head, rngckpt_error_t *err)
+{
+    const search_filter_t *filter = search->filter;
+    if (strcmp(head->run, filter->run) != 0) {
+        error_format(err, RNGCKPT_NONE, "%s has been overwritten by another run", item->checkpoint.text);
+        note_loss(search->found, item->written ? LOSS_DELETED : LOSS_NONE, err);
+        return RNGCKPT_NONE;
+    }
+    if (filter->check && !filter->check(filter->arg, item->checkpoint.text))
+        return error_set(err, RNGCKPT_ERR_DAMAGED, "%s is damaged", item->checkpoint.text);
+    return 0;
+}
+
 /* Returns RNGCKPT_NONE to go on. A complete checkpoint that is older than the item, because the save was cut off, stays
  * in reserve: one under another name may lie between the two. */
 static int try_item(search_t *search, record_item_t *item, rngckpt_error_t *err)
@@ -113,6 +127,8 @@ static int try_item(search_t *search, record_item_t *item, rngckpt_error_t *err)
         return RNGCKPT_NONE;
     }
     int code = load_complete(search, item, &manifest, err);
+    if (!code && search->filter)
+        code = apply_filter(search, item, &manifest.head, err);
     bool covered = !code && record_item_covers(item, manifest.head.save.id);
     if (!code && relocation == RELOCATION_CARRIED && !record_knows_run(search->items, manifest.head.save.id)) {
         code = error_set(err, RNGCKPT_NONE, "%s was saved by another run", item->checkpoint.text);
@@ -143,7 +159,7 @@ static int try_all(search_t *search, rngckpt_error_t *err)
         record_item_t item;
         code = record_item(search->items, i, &item, err) ? err->code : try_item(search, &item, err);
     }
-    if (code == RNGCKPT_NONE && !search->any) /* the record may be lost */
+    if (code == RNGCKPT_NONE && !search->any && !search->filter) /* the record may be lost */
         code = try_item(search, &(record_item_t){0}, err);
     json_decref(search->items);
     return code == RNGCKPT_NONE ? 0 : code;
@@ -162,7 +178,13 @@ static int explain_none(const char *dir, const found_t *found, rngckpt_error_t *
 
 int search_name(const char *dir, const char *name, const warner_t *warner, found_t *found, rngckpt_error_t *err)
 {
-    search_t search = {.dir = dir, .name = name, .found = found};
+    return search_filtered(dir, name, NULL, warner, found, err);
+}
+
+int search_filtered(const char *dir, const char *name, const search_filter_t *filter, const warner_t *warner,
+                    found_t *found, rngckpt_error_t *err)
+{
+    search_t search = {.dir = dir, .name = name, .filter = filter, .found = found};
     found->loss = LOSS_NONE;
     error_clear(&found->cause);
     if (try_all(&search, err))

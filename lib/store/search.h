@@ -36,6 +36,15 @@ static inline const char *found_path(const found_t *found)
  * RNGCKPT_ERR_DAMAGED from LOSS_STATES on, and otherwise RNGCKPT_NONE; the text names the loss. */
 int search_name(const char *dir, const char *name, const warner_t *warner, found_t *found, rngckpt_error_t *err);
 
+typedef struct {
+    const char *run;        /* only the checkpoints of the run with this id count */
+    rngckpt_check_f *check; /* may be NULL */
+    void *arg;
+} search_filter_t;
+
+int search_filtered(const char *dir, const char *name, const search_filter_t *filter, const warner_t *warner,
+                    found_t *found, rngckpt_error_t *err);
+
 /* The newest of all the programs that share `dir`. */
 int search_dir(const char *dir, const warner_t *warner, found_t *found, rngckpt_error_t *err);
 

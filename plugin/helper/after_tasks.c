@@ -1,8 +1,8 @@
 /* What is due when tasks have ended: a requeue that no relay has made, lines for the user, and cleaning up. */
 #include "base/text.h"
 #include "helper/helper.h"
+#include "run/periodic.h"
 #include "store/flag_files.h"
-#include "store/periodic.h"
 #include "store/search.h"
 #include "variables.h"
 
@@ -80,6 +80,15 @@ static int open_periodic(const helper_t *helper, path_t *path)
     return open(path->text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
+static void remove_folder(DIR *listing, const path_t *path)
+{
+    rewinddir(listing);
+    for (const struct dirent *file; (file = readdir(listing));)
+        if (periodic_is_temporary(file->d_name))
+            unlinkat(dirfd(listing), file->d_name, 0);
+    rmdir(path->text);
+}
+
 /* The script can end with status 0 while the job is being requeued or cancelled, or after a step has failed. */
 static void remove_periodic(const helper_t *helper)
 {
@@ -92,14 +101,15 @@ static void remove_periodic(const helper_t *helper)
         return;
     if (!flag_exists(helper->dir.text, &helper->handover.job, FLAG_TOLD) &&
         !run_look_up(&helper->handover.job, &run, &ignored) && run.state == RUN_GOING) {
-        bytes_t ours = {0};
-        periodic_list(helper->dir.text, &ours);
-        for (const struct dirent *file; (file = readdir(listing));)
-            if (periodic_owns(&ours, file->d_name))
-                unlinkat(fd, file->d_name, 0);
-        if (ours.size)
-            rmdir(path.text);
-        bytes_free(&ours);
+        bool had_any = false;
+        bool left_any = false;
+        for (const struct dirent *file; (file = readdir(listing));) {
+            bool ours = periodic_belongs(helper->dir.text, file->d_name, helper->handover.job.id);
+            had_any |= ours && unlinkat(fd, file->d_name, 0) == 0;
+            left_any |= !ours && file->d_name[0] != '.';
+        }
+        if (had_any && !left_any)
+            remove_folder(listing, &path);
     }
     closedir(listing);
 }

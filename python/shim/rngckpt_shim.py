@@ -4,11 +4,10 @@ The plugin puts this directory at the end of PYTHONPATH, for whatever Python the
 points unguarded, so this file must load on any Python 3 that runs Lightning, and must never raise.
 """
 
-import importlib
-import importlib.util
-import os
 import sys
 from typing import Any, List  # noqa: UP035
+
+import rngckpt_start
 
 _OLDEST_PYTHON = (3, 9)
 _OLDEST_LIGHTNING = (2, 2)
@@ -25,26 +24,18 @@ def _check_versions() -> None:
         raise RuntimeError("it needs Lightning 2.2 or later")
 
 
-def _import_package() -> None:
-    """The user's own rngckpt comes first. The site's goes on sys.path, where spawned workers will find it too."""
-    site = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "python")
-    if "rngckpt" not in sys.modules:
-        spec = importlib.util.find_spec("rngckpt")
-        if spec is None or spec.origin is None:  # a directory that merely has the name has no origin
-            sys.path.append(site)
-    importlib.import_module("rngckpt")
-
-
 def callbacks() -> List[Any]:  # noqa: UP006
     global _warned
-    if not os.environ.get("RNGCKPT_DIR") or os.environ.get("RNGCKPT_DISABLE", "0") not in ("", "0"):
+    if not rngckpt_start.is_wanted():
         return []
     try:
         _check_versions()
-        _import_package()
-        return [importlib.import_module("rngckpt.lightning").RNGCheckpoint()]
+        return [rngckpt_start.load("rngckpt.lightning").RNGCheckpoint()]
     except Exception as error:
         if not _warned:
             _warned = True
-            print(f"rng-ckpt: a resume is not exact: random states will be neither saved nor restored: {error}", file=sys.stderr)
+            print(
+                f"rng-ckpt: a resume is not exact: random states will be neither saved nor restored: {error}",
+                file=sys.stderr,
+            )
         return []

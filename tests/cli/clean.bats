@@ -11,33 +11,43 @@ job() {
     RNGCKPT_DIR=$1 driver "${@:2}" 2>/dev/null
     age "$1"
 }
+
+# add_run DIR: a fit outside Slurm, with its periodic checkpoint.
+add_run() {
+    mkdir -p "$1"/{runs/default-0/1,periodic}
+    jq '.job = ""' "$BATS_TEST_DIRNAME/../golden/v1/run.json" | tee "$1/runs/default-0/1.json" >"$1/runs/default-0/1/1.json"
+    touch "$1"/{runs/default-0/1.lock,periodic/{default-0.1.1.ckpt,.rng-ckpt-1-2-3.tmp}}
+}
+
 age() { find "$1" -exec touch -h -d '40 days ago' {} +; }
 files() { find "$@" | LC_ALL=C sort | xargs; }
 
 @test "clean lists old directories, and removes them only when told to" {
     mkdir work && cd work
-    mkdir -p old/periodic/a
-    job old save,- save,- mark checkpoint,old/periodic/ck save,old/periodic/a
+    job old save,- save,- mark
+    add_run old
     job marked mark
-    mkdir -p old/{.notes,runs} empty plain/{runs,periodic}
-    touch old/{.notes/.0.used,periodic/a/ck,runs/log} plain/{runs/log,a.lock,a.rng.json}
+    add_run unsaved
+    mkdir -p old/.notes empty plain/{runs,periodic}
+    touch old/.notes/.0.used plain/{runs/log,a.lock,a.rng.json}
     echo "my game" >plain/a.saves
     age .
     RNGCKPT_DIR=young driver save,-
     before=$(files .)
     run -0 rng-ckpt clean
-    expect "$(count "^ *40 .* old  *$PWD/\(old\|marked\)$") $(count "$PWD") $(files .)" "2 2 $before"
-    expect "$(rng-ckpt clean --json --older-than 0 | jq length) $(rng-ckpt clean --json --older-than 41)" "3 []"
+    expect "$(count "^ *40 .* old  *$PWD/\(old\|marked\|unsaved\)$") $(count "$PWD") $(files .)" "3 3 $before"
+    expect "$(rng-ckpt clean --json --older-than 0 | jq length) $(rng-ckpt clean --json --older-than 41)" "4 []"
     run -0 rng-ckpt clean --delete
-    expect "$(files .)" "$(tr ' ' '\n' <<<"$before" | grep -v '^./old\|^./marked' | xargs)"
+    expect "$(files .)" "$(tr ' ' '\n' <<<"$before" | grep -v '^./old\|^./marked\|^./unsaved' | xargs)"
 }
 
 @test "clean leaves the user's files, their manifests, and what links lead to" {
     mkdir work && cd work
     mkdir -p dir/{runs,periodic} outside
-    job dir checkpoint,dir/model checkpoint,dir/default checkpoint,dir/periodic/ck mark
+    job dir checkpoint,dir/model checkpoint,dir/default mark
+    add_run dir
     touch dir/{notes.txt,default.marks/mine,runs/log,periodic/lattice} outside/precious
-    ln -s ../../outside dir/periodic/ck.link
+    ln -s ../../outside dir/runs/default-0/2
     job board save,-
     mkdir board/runs && touch board/runs/{events.out.tfevents.1,hparams.yaml}
     job ../linked save,- && ln -s ../linked link

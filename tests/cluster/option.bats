@@ -77,16 +77,19 @@ show='echo "$RNGCKPT_DIR $RNGCKPT_RESTART ${PMIX_RANK:+pmix}"'
 }
 
 @test "periodic checkpoints are removed when the job has finished, and only then" {
-    make='mkdir -p $RNGCKPT_DIR/periodic; touch $RNGCKPT_DIR/other; driver checkpoint,$RNGCKPT_DIR/periodic/one.ckpt'
-    submit --rng-ckpt=shared "$make; touch shared/periodic/lattice"
+    cp "$source_root/tests/golden/v1/run.json" .
+    make='mkdir -p $RNGCKPT_DIR/periodic $RNGCKPT_DIR/runs/a/1; touch $RNGCKPT_DIR/other $RNGCKPT_DIR/periodic/a.1.1.ckpt
+        sed s/\"60\"/\"$SLURM_JOB_ID\"/ run.json >$RNGCKPT_DIR/runs/a/1/1.json'
+    others='sed s/60/0/ run.json >shared/runs/a/1/2.json; touch shared/periodic/lattice shared/periodic/a.1.2.ckpt'
+    submit --rng-ckpt=shared "$make; $others"
     submit --rng-ckpt=finished "$make"
     submit --rng-ckpt=failed "$make; exit 1"
     submit --rng-ckpt=step-failed "$make; srun false; true"
     submit --rng-ckpt=cancelled "$make; trap 'exit 0' TERM; scancel \$SLURM_JOB_ID; sleep 60 & wait"
     submit --rng-ckpt=linked "mkdir linked mine; ln -s ../mine linked/periodic; $make"
     wait_until queue_is_empty
-    expect "$(echo finished/[op]* shared/periodic/*)" "finished/other shared/periodic/lattice"
-    expect "$(echo ./*/periodic/one.ckpt | sed 's|/periodic/one.ckpt||g')" "./cancelled ./failed ./linked ./step-failed"
+    expect "$(echo finished/[op]* shared/periodic/*)" "finished/other shared/periodic/a.1.2.ckpt shared/periodic/lattice"
+    expect "$(echo ./*/periodic/a.1.1.ckpt | sed 's|/periodic/a.1.1.ckpt||g')" "./cancelled ./failed ./linked ./step-failed"
 }
 
 @test "DIR's codes are expanded, and a % in the submit directory is not" {

@@ -21,6 +21,7 @@ if not OLDEST:
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "newest: needs a package that the oldest Python's environment lacks")
+    config.addinivalue_line("filterwarnings", "ignore:.*use of fork:DeprecationWarning")
     config.addinivalue_line("markers", "full: exhaustive or slow, so only `./dev test full` runs it")
 
 

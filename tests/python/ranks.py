@@ -22,6 +22,20 @@ PR_SET_PDEATHSIG = 1
 LIMIT = float(os.environ.get("RNGCKPT_TEST_LIMIT", "900"))  # seconds; it only ends a hang
 
 
+class Killed(BaseException):
+    """Raised where a rank is to die. Lightning's clean-up then writes no checkpoint."""
+
+
+@contextlib.contextmanager
+def inside(directory):
+    before = os.getcwd()
+    os.chdir(directory)
+    try:
+        yield
+    finally:
+        os.chdir(before)
+
+
 @contextlib.contextmanager
 def heard():
     """The texts of rng-ckpt's warnings in the block, once it has ended."""

@@ -36,6 +36,7 @@ def python(*arguments, cwd=".", **variables):
 
 
 @pytest.mark.newest
+@pytest.mark.full
 def test_a_checkpoint_goes_from_launcher_to_launcher(site):
     python(JOB, "--devices=2", "--start-method=fork", cwd="whole", LAUNCH="whole")
     legs = {

@@ -13,7 +13,7 @@ from rngckpt._base.risks import Reason
 PACKAGE = Path(rngckpt.__file__).parent
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 SOURCES = {str(path.relative_to(PACKAGE)): ast.parse(path.read_text()) for path in sorted(PACKAGE.rglob("*.py"))}
-LAYERS = ["_base", "_native", "_generators", "_session", "_torch"]
+LAYERS = ["_base", "_native", "_generators", "_session", "_runs", "_torch"]
 COLLECTIVE = {"all", "broadcast", "save", "save_memory", "fetch", "fetch_memory", "latest", "should_stop", "poll"}
 PUBLIC = {"_replace", "_fields", "_exit", "_indices", "_values"}  # documented, in named tuples, os and sparse tensors
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import filecmp
 import functools
 import glob
 import os
+import shutil
 import stat
 import time
+import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -98,6 +101,35 @@ def replace(path: str, fill: Callable[[BinaryIO], object]) -> None:
     finally:
         os.close(descriptor)
     _sync_directory(directory)
+
+
+def duplicate(source: str, target: str) -> bool:
+    """Give a file a second name, or else copy it. False if that fails, or if another file has the name."""
+    try:
+        if os.path.lexists(target):
+            return filecmp.cmp(source, target)
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        try:
+            os.link(source, target)
+        except OSError:
+            with open(source, "rb") as file:
+                replace(target, lambda copy: shutil.copyfileobj(file, copy))
+    except OSError:
+        return False
+    return True
+
+
+def is_intact(path: str) -> bool:
+    """Whether a file from torch.save matches its checksums, which torch.load does not check."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for member in (each for each in archive.infolist() if each.CRC):  # torch can be told to write none
+                with archive.open(member) as file:
+                    while file.read(1 << 22):
+                        pass
+    except Exception:  # zipfile has no one exception for damage
+        return False
+    return True
 
 
 def point(link: Any, target: Any) -> bool:

@@ -136,6 +136,18 @@ class Patches(contextlib.ExitStack):
         self.wrap(owner, name, lambda *_, **__: result)
 
 
+@functools.cache
+def wrap_class(cls: type, name: str, wrapper: Function) -> None:
+    """For a call that comes before any hook could name its object. It lasts, and a fault in it costs nothing."""
+    original = getattr(cls, name)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return Guard().always(wrapper, original, *args, **kwargs)
+
+    setattr(cls, name, wrapped)
+
+
 class Attachment:
     """Keeps a value alive on a framework's object, and stays out of that object's pickles and copies."""
 

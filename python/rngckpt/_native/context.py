@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -11,11 +12,10 @@ from .._base.errors import Code, Error, warn
 from .._base.tensors import memory
 from . import library
 from .exchange import Group, Table
+from .run import Run
 
 State = tuple[str, bytes]  # a kind, which names a layout, and bytes
 States = dict[str, State]
-
-_PATH_MAX = 4096
 
 
 class Entry(NamedTuple):
@@ -25,10 +25,6 @@ class Entry(NamedTuple):
     states: States
     resized: bool
     new_rank_seed: bytes | None
-
-
-def _text(text: str) -> bytes:
-    return text.replace("\0", "\\0").encode(errors="backslashreplace")
 
 
 _warn = library.WARN(lambda _arg, text: warn(text.decode(errors="replace").removeprefix("rng-ckpt: ")))
@@ -76,7 +72,7 @@ class Context:
 
     def fail(self, text: str) -> None:
         """Make the next collective call fail on every rank."""
-        self._lib.rngckpt_fail(self._handle, _text(text))
+        self._lib.rngckpt_fail(self._handle, library.text(text))
 
     def all(self, fact: bool) -> bool:
         everywhere = ctypes.c_int()
@@ -102,32 +98,41 @@ class Context:
     def put(self, states: States) -> None:
         """Add states to the next save. If the library refuses one, it is that save which fails."""
         for name, (kind, data) in states.items():
-            state = library.State(_text(name), _text(kind), library.address(data), len(data))
+            state = library.State(library.text(name), library.text(kind), library.address(data), len(data))
             self._lib.rngckpt_put(self._handle, state, self._failure)
 
     def save(self, checkpoint: bytes | None, step: int) -> None:
         self._call(self._lib.rngckpt_save, checkpoint, step)
 
-    def save_memory(self, step: int) -> str:
+    def save_memory(self, step: int, run: Run | None) -> str:
         """The manifest on rank 0, and "" elsewhere."""
         manifest = library.Buffer()
-        self._call(self._lib.rngckpt_save_memory, step, manifest)
+        self._call(functools.partial(self._lib.rngckpt_run_save, run and run.pointer), step, manifest)
         return manifest.read().decode()
 
     def placeholder(self, reason: str) -> str:
         manifest = library.Buffer()
-        self._call(self._lib.rngckpt_placeholder, _text(reason), manifest)
+        self._call(self._lib.rngckpt_placeholder, library.text(reason), manifest)
         return manifest.read().decode()
 
-    def record(self, checkpoint: bytes) -> None:
-        self._call(self._lib.rngckpt_record, checkpoint)
+    def record(self, checkpoint: bytes, run: Run | None) -> None:
+        lib = self._lib
+        self._call(functools.partial(lib.rngckpt_run_record, run.pointer) if run else lib.rngckpt_record, checkpoint)
 
     # ---- Restoring.
 
     def latest(self) -> tuple[str, int] | None:
-        path, step = ctypes.create_string_buffer(_PATH_MAX), ctypes.c_int64()
+        return self._latest(self._lib.rngckpt_latest)
+
+    def newest_of(self, run: Run, is_intact: Callable[[str], bool]) -> tuple[str, int] | None:
+        """Not collective."""
+        check = library.CHECK(lambda _arg, path: is_intact(os.fsdecode(path)))
+        return self._latest(functools.partial(self._lib.rngckpt_run_latest, run.pointer), check, None)
+
+    def _latest(self, function: Any, *arguments: Any) -> tuple[str, int] | None:
+        path, step = ctypes.create_string_buffer(library.PATH_MAX), ctypes.c_int64()
         try:
-            self._call(self._lib.rngckpt_latest, path, len(path), step)
+            self._call(function, *arguments, path, len(path), step)
         except Error as error:
             if error.code == Code.NONE:
                 return None
@@ -164,7 +169,7 @@ class Context:
     def request_stop(self) -> None:
         self._lib.rngckpt_request_stop(self._handle)
 
-    def should_stop(self) -> bool:
-        stop = ctypes.c_int()
-        self._call(self._lib.rngckpt_should_stop, stop)
-        return bool(stop.value)
+    def poll(self, events: int, heed: bool, now: bool) -> tuple[bool, int]:
+        shared, stop = ctypes.c_uint64(events), ctypes.c_int()
+        self._call(self._lib.rngckpt_poll, library.POLL_STOP * heed | library.POLL_NOW * now, shared, stop)
+        return bool(stop.value), shared.value

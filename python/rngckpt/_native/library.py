@@ -19,6 +19,9 @@ SINGLE = 1
 TRY_PMIX = 2
 NO_SIGNALS = 8
 TRY_DIRECT = 16
+POLL_STOP = 1
+POLL_NOW = 2
+PATH_MAX = 4096
 
 
 class Failure(ctypes.Structure):
@@ -37,6 +40,7 @@ class Buffer(ctypes.Structure):
 
 TRANSFER = CFUNCTYPE(c_int, c_void_p, POINTER(Buffer), POINTER(Buffer), POINTER(Failure))
 WARN = CFUNCTYPE(None, c_void_p, c_char_p)
+CHECK = CFUNCTYPE(c_int, c_void_p, c_char_p)
 
 
 class Exchange(ctypes.Structure):
@@ -86,7 +90,23 @@ class Entry(ctypes.Structure):
     _fields_ = (("step", c_int64), ("saved_world_size", c_uint32), ("count", c_size_t), ("states", POINTER(State)))
 
 
-_CTX = c_void_p
+class Policy(ctypes.Structure):
+    _fields_ = (("site_default", c_uint32), ("asked", c_uint32), ("resume", c_uint32), ("every", c_double))
+
+
+class Trait(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("value", c_char_p), ("masked", c_char_p), ("weight", c_uint32))
+
+
+class RunInfo(ctypes.Structure):
+    _fields_ = (
+        *((name, c_char_p) for name in ("id", "handle", "checkpoint", "changed", "passed_over")),
+        ("known", c_uint32),
+        ("stage", c_uint32),
+    )
+
+
+_CTX = _RUN = c_void_p
 _ERR = POINTER(Failure)
 _ENTRY = POINTER(POINTER(Entry))
 
@@ -97,10 +117,9 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "info": (POINTER(Info), _CTX),
     "disconnect": (None,),
     "save": (c_int, _CTX, c_char_p, c_int64, _ERR),
-    "save_memory": (c_int, _CTX, c_int64, POINTER(Buffer), _ERR),
     "latest": (c_int, _CTX, c_char_p, c_size_t, POINTER(c_int64), _ERR),
     "new_rank_seed": (c_void_p, _CTX),
-    "should_stop": (c_int, _CTX, POINTER(c_int), _ERR),
+    "poll": (c_int, _CTX, c_uint32, POINTER(c_uint64), POINTER(c_int), _ERR),
     "request_stop": (None, _CTX),
     "put": (c_int, _CTX, POINTER(State), _ERR),
     "fetch": (c_int, _CTX, c_char_p, c_int64, _ENTRY, _ERR),
@@ -115,6 +134,16 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "placeholder": (c_int, _CTX, c_char_p, POINTER(Buffer), _ERR),
     "record": (c_int, _CTX, c_char_p, _ERR),
     "starting_afresh": (None, _CTX),
+    "shield": (None, c_int),
+    "policy": (c_int, POINTER(Policy), _ERR),
+    "run_claim": (_RUN, c_char_p, c_char_p, POINTER(Trait), c_size_t, _ERR),
+    "run_info": (POINTER(RunInfo), _RUN),
+    "run_update": (c_int, _RUN, c_uint32, POINTER(Trait), c_size_t, _ERR),
+    "run_close": (None, _RUN),
+    "run_save": (c_int, _RUN, _CTX, c_int64, POINTER(Buffer), _ERR),
+    "run_record": (c_int, _RUN, _CTX, c_char_p, _ERR),
+    "run_latest": (c_int, _RUN, _CTX, CHECK, c_void_p, c_char_p, c_size_t, POINTER(c_int64), _ERR),
+    "has_run": (c_int, c_char_p),
 }
 
 
@@ -134,6 +163,10 @@ def load() -> ctypes.CDLL:
     except (OSError, AttributeError) as error:
         raise Error(f"cannot load {path} ({error}); install librngckpt, or set RNGCKPT_LIBRARY to its path") from None
     return library
+
+
+def text(value: str) -> bytes:
+    return value.replace("\0", "\\0").encode(errors="backslashreplace")
 
 
 def address(data: bytes) -> int | None:

@@ -31,6 +31,7 @@ class _Process:
         self.context: Context | None = None
         self.members: Any = None
         self.signalled = False
+        self.postpones = False  # the handlers of signals, until it has saved
         self.guarded = False
 
 

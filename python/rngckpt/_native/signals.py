@@ -1,16 +1,23 @@
-"""The stop signal. Its handler only takes note; the ranks act on it together, between two steps."""
+"""Signals that warn of a job's end. Our handlers only take note; the ranks act together, between two steps."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
 import functools
+import inspect
+import os
 import signal
+import time
 from collections.abc import Iterator
 from typing import Any
 
 from .._base.errors import Error
+from .._base.guard import theirs
 from . import library, process
+
+WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGURG, signal.SIGXCPU, signal.SIGTERM)
+_SECONDS_TO_INSIST = 10
 
 
 @functools.cache
@@ -45,13 +52,84 @@ def listen(number: int) -> None:
             raise Error(f"cannot listen for signal {number}: {error}") from None
 
 
+class Postponed:
+    """Stands in for a handler of the program's own, which `Postponer.deliver` calls between two steps."""
+
+    def __init__(self, postponer: Postponer, handler: Any) -> None:
+        self.handler, self._postponer = handler, postponer
+        self.since: float | None = None
+
+    def __call__(self, number: int, frame: Any) -> None:
+        self.since = self.since or time.monotonic()
+        if self._postponer.delivering or time.monotonic() - self.since > _SECONDS_TO_INSIST:
+            self.run(number, frame)
+        else:
+            self._postponer.noted |= 1 << number
+
+    def run(self, number: int, frame: Any) -> None:
+        self.since = None
+        if callable(self.handler):
+            self.handler(number, frame)
+
+
+class Postponer:
+    """`noted` has bit N for a signal N that has come. One that comes again after a while is no longer postponed."""
+
+    def __init__(self) -> None:
+        self.noted = 0
+        self.delivering = False
+        self.stand_ins: dict[int, Postponed] = {}
+        self._replaced: dict[int, Any] = {}
+
+    def take_over(self, number: int, handler: Any) -> None:
+        """A StopHandler only takes note, so it need not wait."""
+        if not isinstance(handler, (StopHandler, Postponed)):
+            handler = self.stand_ins[number] = Postponed(self, handler)
+        self._replaced[number] = signal.signal(number, handler)
+
+    def take(self) -> int:
+        noted = self.noted
+        self.noted ^= noted
+        return noted
+
+    def deliver(self, events: int) -> None:
+        """SIGTERM comes last, since a job gets it together with the signal on which a launcher requeues."""
+        self.delivering = True
+        try:
+            for number in sorted(self.stand_ins, key=lambda each: each == signal.SIGTERM):
+                if events >> number & 1:
+                    theirs(self.stand_ins[number].run, number, inspect.currentframe())
+        finally:
+            self.delivering = False
+
+    def close(self, resend: bool) -> None:
+        stand_ins, self.stand_ins, self.delivering = self.stand_ins, {}, True
+        for number, stand_in in stand_ins.items():
+            missed = resend and stand_in.since
+            if signal.getsignal(number) is stand_in:
+                signal.signal(number, self._replaced[number])
+                if missed:
+                    theirs(signal.raise_signal, number)
+
+
+def worker_shield() -> int | None:
+    """If a save is to follow SIGTERM: the argument of `shield` for a worker that starts now."""
+    return os.getpid() if signal.SIGTERM in stop_signals() or process.this().postpones else None
+
+
+def shield(owner: int) -> None:
+    """In a worker. torch ends it by SIGTERM, so that cannot be blocked."""
+    library.load().rngckpt_shield(owner)
+
+
 @contextlib.contextmanager
 def shielded() -> Iterator[None]:
-    """Workers started in the block never get the stop signal, which Slurm may send to every process of a task.
+    """Workers started in the block never get the signals that we act on, which Slurm may send to a task's processes.
 
-    It would kill a worker that is spawned, or forked before the handler is there. This process gets it afterwards.
+    One would kill a worker that is spawned, or forked before the handler is there. This process gets it afterwards.
     """
-    numbers = set(stop_signals()) - {signal.SIGTERM}  # torch ends workers by that one
+    handled = (each for each in WARNINGS if process.this().postpones and callable(signal.getsignal(each)))
+    numbers = {*stop_signals(), *handled} - {signal.SIGTERM}
     before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ from .._base.risks import Inexact, Reason, Risk
 from .._generators.group import Generators
 from .._native import library, process
 from .._native.context import Context
+from .._native.run import Run
 from . import restoring
 from .part import Part, Transaction
 from .snapshot import Saved, Snapshot, unpack
@@ -126,9 +128,22 @@ class Session:
 
     def should_stop(self) -> bool:
         """Call once in each step. The ranks talk only about twice a second."""
-        with self._collective() as context:
-            self.stopping = context.should_stop()
+        self.poll(0)
         return self.stopping
+
+    def poll(self, events: int, heed: bool = True, now: bool = False) -> int:
+        """As `should_stop`. The bits of `events` come back on every rank, once the ranks have talked."""
+        with self._collective() as context:
+            self.stopping, events = context.poll(events, heed, now)
+        return events
+
+    def decide(self, function: Callable[[Context], Any]) -> Any:
+        """What `function` returns on rank 0. If it fails, so does the restore that it is part of: then None."""
+        with self._refusing() as context:
+            answer = b""
+            with self._locally(context):
+                answer = b"" if context.rank else tree.encode(function(context))
+            return tree.decode(context.broadcast(answer))
 
     # ---- Saving.
 
@@ -158,7 +173,7 @@ class Session:
                 try:
                     store.finish(context, values)
                 except Error as error:
-                    self.warn("`rng-ckpt latest` will not know of this checkpoint", str(error), once=True)
+                    self.warn("the job's record will not know of this checkpoint", str(error), once=True)
 
     def try_save(self, store: Store, step: Any, capture: Callable[[], Snapshot] | None = None) -> bool:
         """For a framework's save, which a failure of ours must not cost."""
@@ -170,6 +185,11 @@ class Session:
                 self.skip_save(store, str(error))
                 return False
         return not self.guard.off
+
+    def record(self, run: Run) -> None:
+        """Not collective. The last save has been written to the run's own path."""
+        with process.this().lock:
+            self._ranks.context().record(os.fsencode(run.checkpoint), run)
 
     def skip_save(self, store: Store, reason: str) -> None:
         """Not collective."""
@@ -247,7 +267,9 @@ class Session:
     def _apply(self, context: Context, saved: Saved) -> None:
         transaction = Transaction()
         if self.guard.off:  # only a program's own call of restore comes here
-            saved = saved._replace(parts=None, risks=[*saved.risks, Reason.INTERNAL("only the generators are restored")])
+            saved = saved._replace(
+                parts=None, risks=[*saved.risks, Reason.INTERNAL("only the generators are restored")]
+            )
 
         def set_generators(risks: Sequence[Risk]) -> None:
             if risks := [*risks, *restoring.set_generators(saved, generators)]:

@@ -9,6 +9,7 @@ from typing import Any, Union
 from .._base import files, tensors
 from .._base.errors import Code, Error
 from .._native.context import Context, Entry
+from .._native.run import Run
 
 MANIFEST = "rng_ckpt"
 RANK_DATA = "rng_ckpt_data"
@@ -57,21 +58,21 @@ class Inside:
     holds_data = True
     room = 16 << 30  # rank 0 holds it in memory
 
-    def __init__(self, checkpoint: dict[str, Any], path: Any) -> None:
-        self._checkpoint, self._path = checkpoint, path
+    def __init__(self, checkpoint: dict[str, Any], path: Any, run: Run | None = None) -> None:
+        self._checkpoint, self._path, self._run = checkpoint, path, run
 
     def check(self) -> None:
         pass
 
     def write(self, context: Context, step: int) -> None:
-        self._checkpoint[MANIFEST] = context.save_memory(step)
+        self._checkpoint[MANIFEST] = context.save_memory(step, self._run)
 
     def finish(self, context: Context, values: dict[str, bytes]) -> None:
         """On rank 0: add every rank's data, and put the checkpoint on the job's record."""
         if values:
             self._checkpoint[RANK_DATA] = {digest: tensors.from_bytes(value) for digest, value in values.items()}
         if isinstance(self._path, (str, os.PathLike)) and (local := files.local_path(self._path)):
-            context.record(os.fsencode(local))
+            context.record(os.fsencode(local), self._run)
 
     def mark_failed(self, context: Context, reason: str) -> None:
         self._checkpoint[MANIFEST] = context.placeholder(reason)

@@ -22,11 +22,16 @@ def _write(original: Function, checkpoint: Any, path: Any, storage_options: Any 
         theirs(files.replace, local, lambda file: torch.save(checkpoint, file))  # a full disk is the job's to hear of
 
 
-def install(patches: Patches, strategy: Any, package: Any) -> None:
-    """A plugin of the user's own is left to write as it likes."""
+def plugin_of(strategy: Any) -> Any:
     plugin = strategy.checkpoint_io
     while inner := getattr(plugin, "checkpoint_io", None):  # AsyncCheckpointIO wraps the one that writes
         plugin = inner
+    return plugin
+
+
+def install(patches: Patches, strategy: Any, package: Any) -> None:
+    """A plugin of the user's own is left to write as it likes."""
+    plugin = plugin_of(strategy)
     stock = package.plugins.TorchCheckpointIO.save_checkpoint
     if getattr(plugin.save_checkpoint, "__func__", None) is stock:
         patches.wrap(plugin, "save_checkpoint", _write)

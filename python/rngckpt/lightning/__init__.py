@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import importlib.util
@@ -10,6 +11,7 @@ from typing import Any
 
 from .._base.errors import Error
 from .._base.patches import assign_item
+from . import _choice
 from ._adapter import LightningAdapter
 
 __all__ = ["RNGCheckpoint"]
@@ -42,7 +44,10 @@ class RNGCheckpoint:
     _adapter: LightningAdapter | None = None
 
     def __new__(cls, *_args: Any, **_kwargs: Any) -> Any:
-        return object.__new__(_joined(vars(cls).get("declared", cls), _callback_bases()))
+        bases = _callback_bases()
+        with contextlib.suppress(Exception):  # the fit meets it again, and reports it
+            _choice.prepare([each.__module__.partition(".callbacks")[0] for each in bases])
+        return object.__new__(_joined(vars(cls).get("declared", cls), bases))
 
     def __reduce__(self) -> Any:
         declared = vars(type(self))["declared"]
@@ -57,8 +62,8 @@ class RNGCheckpoint:
             trainer.callbacks = [each for each in trainer.callbacks if each is self or each not in ours]
         adapter = self._adapter
         if stage != "fit":
-            if adapter and adapter.stop:
-                adapter.stop.step_aside()
+            if adapter and adapter.boundary:
+                adapter.boundary.step_aside()
             return
         if adapter:
             adapter.end_fit()
@@ -78,9 +83,9 @@ class RNGCheckpoint:
     def on_validation_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        if (adapter := self._adapter) and adapter.stop:
+        if (adapter := self._adapter) and adapter.boundary:
             with adapter.guard:
-                adapter.stop.after_validation_batch()
+                adapter.boundary.after_validation_batch()
 
     def on_after_backward(self, trainer: Any, pl_module: Any) -> None:
         if self._adapter and not pl_module.automatic_optimization:

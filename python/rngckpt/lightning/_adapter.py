@@ -10,17 +10,20 @@ from .._base.errors import Error
 from .._base.patches import Function, Patches, assign_item
 from .._base.risks import Inexact, Reason
 from .._base.versions import note_if_newer
+from .._native.run import policy
+from .._runs.own import OwnRun
 from .._session.session import AT_SAVE, Session
 from .._session.snapshot import Saved
 from .._session.stores import MANIFEST, RANK_DATA, Inside
 from .._torch import compat, writer
 from .._torch.ranks import Ranks
-from . import _hooks
+from . import _folders, _hooks
+from ._boundary import Boundary
+from ._choice import Choice
 from ._compat import Loops
 from ._hooks import Hook
-from ._observer import FitObserver, generators_of
+from ._observer import FitObserver, generators_of, is_threaded
 from ._resume import Resume
-from ._stop import Requeued, StopOnSignal
 
 
 def _unsupported(trainer: Any, strategies: Any) -> str | None:
@@ -35,6 +38,7 @@ class LightningAdapter:
     """It outlives its fit, for the checkpoints that are written afterwards."""
 
     observer: FitObserver
+    run: OwnRun
 
     def __init__(self, trainer: Any) -> None:
         self.trainer = trainer
@@ -42,11 +46,12 @@ class LightningAdapter:
         self.guard = self.session.guard
         self.patches = Patches(self.guard)  # until the fit ends
         self.lasting = Patches(self.guard)
-        self.stop: StopOnSignal | None = None
+        self.boundary: Boundary | None = None
+        self._choice: Choice | None = None
         self._path: Any = None  # of the checkpoint that is being saved
         self._resume: Resume | None = None
-        self._loaded = False
-        self._entries: dict[str, Any] = {}  # of a checkpoint, while they still describe the run
+        self._loaded = self._had_finished = False
+        self.entries: dict[str, Any] = {}  # of a checkpoint, while they still describe the run
         self._exception: BaseException | None = None
 
     def set_up(self) -> bool:
@@ -60,6 +65,11 @@ class LightningAdapter:
                 note_if_newer(loops.tested)
                 note_if_newer(compat.TORCH)
             self.observer = FitObserver(loops, self.session, self.patches)
+            settings = policy()
+            self.run = OwnRun(self.session, settings.every)
+            if settings.resumes and not (self.observer.has_finder or self.trainer.fast_dev_run):
+                self._choice = Choice(self.observer, self.run)
+            self.boundary = Boundary(self.observer, self.run, settings, self)
             self.patches.wrap(loops.fit, "run", self._run_loop)
             loops.keep_last_linked(self.patches, files.point)
             self.lasting.wrap(self.trainer, "save_checkpoint", self._note_path)
@@ -68,14 +78,13 @@ class LightningAdapter:
             self.patches.close()
             self.lasting.close()
             return False
-        with self.guard:
-            self.stop = StopOnSignal(self.observer, lambda: bool(self._entries))
         return True
 
     def end_fit(self, exception: BaseException | None = None) -> None:
         self._exception, self._resume = self._exception or exception, None
         with self.guard:
             self.patches.close()
+            self.run.close()
 
     # ---- Saving.
 
@@ -88,16 +97,49 @@ class LightningAdapter:
     def save(self, checkpoint: dict[str, Any]) -> None:
         """Whatever goes wrong, the checkpoint is written."""
         observer, hook, entries = self.observer, self.observer.hooks.running, dict[str, Any]()
-        store = Inside(entries, self._path)
-        if self._entries and (not self._exception or isinstance(self._exception, Requeued)):
-            entries = self._entries
+        store = Inside(entries, self._path, self.run.record)
+        if self.entries and (not self._exception or observer.stopping_at):
+            entries = self.entries
         elif hook.name == _hooks.EXCEPTION or self._exception:
             self.session.skip_save(store, "it was saved on an exception, when ranks may be in different steps")
         elif self.session.try_save(store, checkpoint["global_step"], lambda: observer.snapshot(hook)):
-            self._entries = entries if observer.stopping_at else {}
+            self.entries = entries if observer.stopping_at else {}
+            if hook.name or observer.stopping_at:  # from anywhere else, a resume is not exact
+                self.run.saved()
             if not (observer.stopping_at or observer.final):
                 self._watch_rest_of(hook)
         checkpoint.update(entries)
+
+    def save_own(self) -> None:
+        """Collective. Not `trainer.save_checkpoint`, whose barrier the other ranks would wait at after a failure."""
+
+        def write(path: str) -> None:
+            with self.session.generators().preserved():
+                checkpoint = self.observer.loops.dump()
+            if self.trainer.is_global_zero:
+                writer.plugin_of(self.trainer.strategy).save_checkpoint(checkpoint, path)
+
+        if self.run.path and not self.guard.off:
+            self.run.write(write)
+
+    def finish(self, signalled: bool) -> None:
+        """Training has ended. `should_stop` may mean that it is done, or that it is to go on in another start."""
+        if not (self._choice and self.run.path):
+            return
+        trainer, observer = self.trainer, self.observer
+        at_limit = 0 <= trainer.max_steps <= trainer.global_step or (
+            0 <= trainer.max_epochs <= trainer.current_epoch and not observer.final
+        )
+        done = at_limit or bool(observer.position.stopped_early_by) or not (signalled or self._choice.given)
+        if done or self._had_finished:
+            self.run.set_finished(True)
+        if self.run.every and not self._had_finished:
+            with contextlib.suppress(Error):
+                place = Hook(_hooks.BETWEEN_EPOCHS)
+                observer.stopping_at = observer.capture(place, finished=True) if done else observer.snapshot(place)
+                self.save_own()
+            observer.stopping_at, self.entries = None, {}
+        self.run.close()
 
     def _watch_rest_of(self, hook: Hook) -> None:
         """A resume cannot enter the middle of a hook, so it would miss what that draws after saving."""
@@ -107,7 +149,7 @@ class LightningAdapter:
         before = generators.read()
 
         def compare() -> None:
-            if generators.read() != before:
+            if generators.read() != before and not is_threaded():
                 risk = Reason.DRAWS_AFTER_SAVE(f"{type(hook.owner).__name__}.{hook.name}")
                 self.session.warn(AT_SAVE, risk, once=True, any_rank=True)
 
@@ -126,16 +168,27 @@ class LightningAdapter:
                 raise Inexact(Reason.FINDER())
 
         self._loaded = True
-        if saved := self.session.load(Inside(checkpoint, self.trainer.ckpt_path), checkpoint.get("global_step"), check):
-            self._resume = Resume(self.observer, saved, checkpoint.get("loops", {}).get("fit_loop"))
-            self._entries = {key: checkpoint[key] for key in (MANIFEST, RANK_DATA) if key in checkpoint and saved.parts}
+        saved = self.session.load(Inside(checkpoint, self.trainer.ckpt_path), checkpoint.get("global_step"), check)
+        if self.run.resumed:
+            loop = saved.parts["loop"].state if saved and saved.parts else {}
+            self._had_finished = loop.get("finished", False)
+            self.run.set_finished(self._had_finished)
+            _folders.follow(self.observer, checkpoint, loop.get("folders", {}))
+        if saved:
+            counters = checkpoint.get("loops", {}).get("fit_loop")
+            self._resume = Resume(self.observer, saved, counters, self._had_finished)
+            self.entries = {key: checkpoint[key] for key in (MANIFEST, RANK_DATA) if key in checkpoint and saved.parts}
 
     def _run_loop(self, original: Function) -> None:
         if self.observer.tuning:
             original()
-        elif self._resume:
+            return
+        assert self.boundary is not None
+        self.boundary.start()
+        _folders.note(self.observer)
+        if self._resume:
             resume, self._resume = self._resume, None
-            resume.run(original, on_entry=self._entries.clear)
+            resume.run(original, on_entry=self.entries.clear)
         else:
             if not self._loaded:
                 with contextlib.suppress(Error):

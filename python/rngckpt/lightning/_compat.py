@@ -6,11 +6,12 @@ import contextlib
 import functools
 import importlib
 import os
+import signal
 from collections.abc import Callable, Iterator
 from typing import Any, TypedDict
 
 from .._base.guard import Guard, theirs
-from .._base.patches import Function, Patches
+from .._base.patches import Function, Patches, assign_item, wrap_class
 from .._base.versions import Tested
 
 # The names that a resume assigns to, or uses when it can no longer hand the loop back. Others fail where they are read.
@@ -29,6 +30,9 @@ _NEEDED = """
     fit_loop.epoch_loop.val_loop._on_evaluation_model_eval fit_loop.epoch_loop.val_loop._on_evaluation_model_train
     fit_loop.epoch_loop._should_check_val_fx _logger_connector.on_batch_end _logger_connector.update_train_step_metrics
     lightning_module._on_before_batch_transfer _accelerator_connector.cluster_environment
+    _checkpoint_connector._select_ckpt_path _checkpoint_connector._user_managed _checkpoint_connector._ckpt_path
+    _checkpoint_connector._CheckpointConnector__max_ckpt_version_in_folder _checkpoint_connector.dump_checkpoint
+    _signal_connector._original_handlers _signal_connector.received_sigterm
 """
 _METRIC_TABLES = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics")
 _META = ("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "enable_graph", "add_dataloader_idx")
@@ -47,6 +51,24 @@ class Fetcher(TypedDict):
 def package_of(trainer: Any) -> Any:
     """`lightning.pytorch` or `pytorch_lightning`."""
     return importlib.import_module(type(trainer.fit_loop).__module__.partition(".loops")[0])
+
+
+def wrap_choice_of_checkpoint(package: str, wrapper: Function) -> None:
+    """`wrapper` gets the original, the connector, the stage and the script's `ckpt_path`, before any hook runs."""
+    module = importlib.import_module(f"{package}.trainer.connectors.checkpoint_connector")
+    wrap_class(module._CheckpointConnector, "_select_ckpt_path", wrapper)
+
+
+def assigned_path(connector: Any) -> Any:
+    """What the script has assigned to `trainer.ckpt_path`."""
+    return connector._ckpt_path if connector._user_managed else None
+
+
+@contextlib.contextmanager
+def hpc_checkpoints_hidden(connector: Any) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        assign_item(vars(connector), "_CheckpointConnector__max_ckpt_version_in_folder", lambda *_: None, undo)
+        yield
 
 
 class Loops:
@@ -117,6 +139,45 @@ class Loops:
             if getattr(callback, "save_last", None) == "link" and callback._link_checkpoint is stock._link_checkpoint:
                 patches.wrap(callback, "_link_checkpoint", link, subject=self.trainer)
                 patches.wrap(callback, "_remove_checkpoint", functools.partial(remove, callback))
+
+    def around_loading(self, patches: Patches, wrapper: Function) -> None:
+        """It gets the path of the checkpoint, once the model and the data have been set up."""
+        patches.wrap(self.trainer._checkpoint_connector, "resume_start", wrapper)
+
+    def around_rotation(self, patches: Patches, callback: Any, before_removal: Callable[[str], None]) -> None:
+        """Have a ModelCheckpoint rotate out the file that was resumed from, which Lightning would spare."""
+
+        def should_remove(original: Function, *arguments: Any) -> Any:
+            with contextlib.ExitStack() as undo:
+                assign_item(vars(self.trainer._checkpoint_connector), "_ckpt_path", None, undo)
+                return original(*arguments)
+
+        def remove(original: Function, trainer: Any, filepath: str) -> None:
+            before_removal(filepath)
+            original(trainer, filepath)
+
+        patches.wrap(callback, "_should_remove_checkpoint", should_remove)
+        patches.wrap(callback, "_remove_checkpoint", remove)
+
+    def data_sources(self) -> dict[str, Any]:
+        """What `fit` was given: loaders, or the module or data module that makes them."""
+        return {stage: self.loop(stage)._data_source.instance for stage in ("train", "validation")}
+
+    def dump(self) -> Any:
+        return theirs(self.trainer._checkpoint_connector.dump_checkpoint, False)
+
+    # ---- Signals.
+
+    def is_lightnings(self, handler: Any) -> bool:
+        return bool(type(handler).__module__ == type(self.trainer._signal_connector).__module__)
+
+    def handler_before_fit(self, number: int) -> Any:
+        return self.trainer._signal_connector._original_handlers.get(number)
+
+    def terminated(self) -> Any:
+        """The exception by which Lightning ends on SIGTERM, but with a shell's status for that in place of 0."""
+        self.trainer._signal_connector.received_sigterm = True
+        return self._module("utilities.exceptions").SIGTERMException(128 + signal.SIGTERM)
 
     def cluster_environment(self) -> Any:
         return self.trainer._accelerator_connector.cluster_environment

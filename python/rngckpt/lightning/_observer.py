@@ -25,6 +25,10 @@ from ._position import LightningModel, LoopPosition
 _fitting: dict[int, int] = {}  # the thread of each fit that is running
 
 
+def is_threaded() -> bool:
+    return len(set(_fitting.values())) > 1
+
+
 def generators_of(trainer: Any) -> Generators:
     roots = {"module": trainer.lightning_module, "datamodule": trainer.datamodule}
     roots |= {f"callbacks[{key}]": each for key, each in _hooks.callbacks(trainer).items()}
@@ -44,7 +48,7 @@ class FitObserver:
         }
         session.parts = {"loop": self.position, **{f"{stage} loaders": each for stage, each in self.loaders.items()}}
         self.model: LightningModel | None = None
-        self.stopping_at: Snapshot | None = None  # set while we save on a signal
+        self.stopping_at: Snapshot | None = None  # set while the loop is held between two steps, for a save
         self.final: Snapshot | None = None
         self.tuning = False  # a finder saves and loads a checkpoint of its own, and runs the loops in between
         self._observe(loops.fit, "on_run_start", before=self.hooks.watch, after=self._train_started)
@@ -53,10 +57,12 @@ class FitObserver:
         self._observe(loops.fit, "on_advance_end", before=self._epoch_ends)
         self._observe(loops.fit, "on_run_end", before=lambda: self._keep_final(_hooks.BETWEEN_EPOCHS))
         stock = loops.package.callbacks
+        self.has_finder = False
         for key, each in _hooks.callbacks(self.trainer).items():
             if isinstance(each, stock.EarlyStopping):
                 loops.around_early_stopping(patches, each, functools.partial(self._check_early_stopping, key))
             elif isinstance(each, (stock.LearningRateFinder, stock.BatchSizeFinder)):
+                self.has_finder = True
                 patches.wrap(
                     each, "lr_find" if isinstance(each, stock.LearningRateFinder) else "scale_batch_size", self._tune
                 )
@@ -123,12 +129,13 @@ class FitObserver:
             self.final = self.final or self.snapshot(Hook(place), final=True)
 
     def snapshot(self, hook: Hook, final: bool = False) -> Snapshot:
-        if known := self.stopping_at or self.final:
-            return known
-        self.position.hook, self.position.final = hook, final
+        return self.stopping_at or self.final or self.capture(hook, final)
+
+    def capture(self, hook: Hook, final: bool = False, finished: bool = False) -> Snapshot:
+        self.position.hook, self.position.final, self.position.finished = hook, final, finished
         try:
             snapshot = self.session.capture()
         finally:
             self.position.hook = Hook()
-        snapshot.resume_risks += [Reason.THREADS()] * (len(set(_fitting.values())) > 1)
+        snapshot.resume_risks += [Reason.THREADS()] * is_threaded()
         return snapshot

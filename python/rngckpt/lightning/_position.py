@@ -23,6 +23,8 @@ class Stored(TypedDict):
     place: str
     pending: list[str]  # the listeners that the hook had yet to reach
     final: bool  # training was stopping
+    finished: bool  # and a resume by itself has nothing left to train
+    folders: dict[str, list[str]]  # those that each ModelCheckpoint of the run has had
     progress: dict[str, Any]
     logged: dict[str, Any]
     epoch_start: States  # the generators before the epoch's start hooks
@@ -32,10 +34,11 @@ class Stored(TypedDict):
 
 
 class LoopPosition:
-    """Set `hook` and `final` before each capture."""
+    """Set `hook`, `final` and `finished` before each capture."""
 
     def __init__(self, loops: Loops) -> None:
-        self.hook, self.final = Hook(), False
+        self.hook, self.final, self.finished = Hook(), False, False
+        self.folders: dict[str, list[str]] = {}
         self.unstepped: list[Any] = []  # under manual optimization, the optimizers with gradients from after their step
         self.epoch_start: States = {}
         self.stopped_early_by: str | None = None
@@ -78,6 +81,8 @@ class LoopPosition:
             place=place,
             pending=pending,
             final=self.final,
+            finished=self.finished,
+            folders=self.folders,
             progress=loops.progress(),
             logged=loops.logged(next(sizes, None)),
             epoch_start=self.epoch_start if self._is_stepping() or pending else {},

@@ -44,13 +44,13 @@ def _for_these_callbacks(saved: Saved, trainer: Any) -> Saved:
 
 
 class Resume:
-    """`counters` are Lightning's own for the fit loop, from the checkpoint."""
+    """`counters` are Lightning's own for the fit loop, from the checkpoint. A `finished` run trains no more."""
 
-    def __init__(self, observer: FitObserver, saved: Saved, counters: dict[str, Any]) -> None:
+    def __init__(self, observer: FitObserver, saved: Saved, counters: dict[str, Any], finished: bool) -> None:
         self._observer, self._loops, self._trainer = observer, observer.loops, observer.trainer
         self._session, self._counters = observer.session, counters
         self._saved = _for_these_callbacks(saved, observer.trainer)
-        self._started = False
+        self._started, self._finished = False, finished
         if saved.parts:
             self._loop: Stored = saved.parts["loop"].state
             self._place = self._loop["place"]
@@ -121,7 +121,7 @@ class Resume:
         fit = self._loops.fit
         with contextlib.suppress(StopIteration):
             self._finish_epoch()
-            while not fit.done:
+            while not (fit.done or self._finished):
                 fit.on_advance_start()
                 fit.advance()
                 fit.on_advance_end()

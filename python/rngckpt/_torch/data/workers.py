@@ -43,8 +43,11 @@ class Reporter:
         self._again = again
         self._own = source.dataset_has_state  # the states then include `dataset.state_dict()`
         self._number = 0
+        self._shield = signals.worker_shield()
 
     def __call__(self, worker: int) -> None:
+        if self._shield:
+            signals.shield(self._shield)
         if self._init is not None:
             self._init(worker)
         info: Any = torch.utils.data.get_worker_info()

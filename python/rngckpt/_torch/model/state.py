@@ -157,7 +157,8 @@ class ModelState:
         for name, buffer in self.module.named_buffers():
             optional = syncs and name not in getattr(self.ddp, "parameters_to_ignore", ())
             if tensors.is_dense(buffer) and not (optional and _size(buffer) > OPTIONAL_ROOM // 2):
-                captured.data[key := f"buffer:{name}"] = tree.encode(buffer)
+                key = f"buffer:{name}"
+                captured.data[key] = tree.encode(buffer)
                 captured.replicas.add(key)
                 captured.optional.update([key] * optional)
 

@@ -1,0 +1,6 @@
+lib_libcore_la_SOURCES += \
+	lib/run/claim.c \
+	lib/run/periodic.c lib/run/periodic.h \
+	lib/run/run.c lib/run/run.h \
+	lib/run/saves.c \
+	lib/run/traits.c lib/run/traits.h

@@ -1,0 +1,102 @@
+"""One training run's checkpoints: which to resume from, and when one more is due."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+
+from .._base import files
+from .._base.errors import Error, describe, say
+from .._native.context import Context
+from .._native.run import Run, Stage, Trait
+from .._session.session import Session
+from . import launch
+from .launch import Launch
+
+
+class OwnRun:
+    """Only rank 0 has a `record`. `path` is for a checkpoint of our own, and None if the run has no record."""
+
+    def __init__(self, session: Session, every: float) -> None:
+        self.record: Run | None = None
+        self.path: str | None = None
+        self.resumed = False
+        self.every = every
+        self._session = session
+        self._saved_at, self._warned = time.monotonic(), False
+
+    def find(self, traits: Callable[[Launch], list[Trait]], has_other: bool, foreign: str | None) -> str | None:
+        """Collective. The checkpoint to resume from, if any.
+
+        The script `has_other` if it names one itself. `foreign` is some run's, which the framework would have loaded.
+        """
+        with self._session.guard, contextlib.suppress(Error):  # rank 0 reports it
+            launch.current()
+            launch.set_working(True)
+        self.path, found = self._session.decide(lambda ctx: self._find(ctx, traits, has_other, foreign)) or (None, None)
+        self.resumed = found is not None
+        self.record = self.record if self.path else None
+        return found and str(found)
+
+    def _find(
+        self, context: Context, traits: Callable[[Launch], list[Trait]], has_other: bool, foreign: str | None
+    ) -> tuple[str | None, str | None]:
+        try:
+            outer = launch.current()
+            run = self.record = Run(traits(outer), outer.handle)
+        except Error as error:
+            self._session.warn("this run will not resume by itself", str(error))
+            return None, None
+        if found := run.known and context.newest_of(run, files.is_intact):
+            finished = run.stage == Stage.ENDED and os.path.basename(found[0]) == os.path.basename(run.checkpoint)
+            changed = ", ".join(filter(None, (outer.changed, run.changed)))
+            say(
+                f"resuming from {found[0]} (step {found[1]})"
+                + ", where this run had finished" * finished
+                + f"; changed since then: {changed}" * bool(changed)
+            )
+            return run.checkpoint, found[0]
+        if run.stage == Stage.ENDED:
+            why = "this run had finished, but its checkpoints are gone"
+            run.update(Stage.WORKING)
+        else:
+            why = run.passed_over or outer.passed_over
+        if foreign and not why:
+            why = f"{foreign} was saved by another run; to load it all the same, name it in the script"
+        if why and not has_other:
+            say(f"starting afresh: {why}")
+        return run.checkpoint, None
+
+    def write(self, write: Callable[[str], object]) -> None:
+        """Collective. Have `write` store a checkpoint at `path`. A failure costs one warning."""
+        try:
+            write(str(self.path))
+            if self.record:
+                self._session.record(self.record)
+        except Exception as error:
+            if not self._warned:
+                self._warned = True
+                self._session.warn(f"no checkpoint could be stored in {self.path}", describe(error), any_rank=True)
+        self._session.all(True)  # no rank may exit before the file is written
+        self.saved()
+
+    def saved(self) -> None:
+        self._saved_at = time.monotonic()
+
+    def is_due(self) -> bool:
+        """True on rank 0, once in each period."""
+        due = bool(self.record and self.every) and time.monotonic() - self._saved_at > self.every
+        if due:
+            self.saved()
+        return due
+
+    def set_finished(self, finished: bool) -> None:
+        if self.record:
+            self.record.update(Stage.ENDED if finished else Stage.WORKING)
+        launch.set_working(not finished)
+
+    def close(self) -> None:
+        """Later checkpoints are not the run's."""
+        self.record = None
