@@ -8,6 +8,8 @@ Each round times both sides of a ratio one after the other, in turns, so that a 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import io
 import random
 import signal
 import statistics
@@ -141,6 +143,45 @@ def resume_times(directory: str, rounds: int, workers: int) -> Pairs:
     return in_turns(rounds, to_first_step, LATE, EARLY)
 
 
+class Rotating(pl.Callback):
+    """Saves under a new name at each step and removes the last file, and ends the program after `saves` of them."""
+
+    def __init__(self, saves: int) -> None:
+        self.saves = saves
+
+    def on_train_batch_start(self, trainer: pl.Trainer, *_: object) -> None:
+        if trainer.global_step == self.saves:
+            raise ranks.Killed
+
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: object) -> None:
+        trainer.save_checkpoint(Path(trainer.default_root_dir, f"{trainer.global_step}.ckpt"))
+        Path(trainer.default_root_dir, f"{trainer.global_step - 1}.ckpt").unlink(missing_ok=True)
+
+
+def start_times(directory: str, rounds: int) -> Pairs:
+    """A start that finds its own checkpoint among LATE saves on record, against one that is given its path."""
+
+    def to_first_step(path: str | None) -> float:
+        torch.manual_seed(0)
+        begun = time.perf_counter()
+        with contextlib.suppress(ranks.Killed), contextlib.redirect_stderr(io.StringIO()):
+            fit(
+                f"{directory}/saves",
+                Model(),
+                DataLoader(Samples(), 1),
+                [RNGCheckpoint(), Rotating(LATE)],
+                2 * LATE,
+                path,
+            )
+        return time.perf_counter() - begun
+
+    def start(path: str | None) -> float:
+        return ranks.alone(to_first_step, path, environment={} if path else {"RNGCKPT_DIR": f"{directory}/job"})
+
+    start(None)
+    return in_turns(rounds, start, None, f"{directory}/saves/{LATE}.ckpt")
+
+
 def step_times(directory: str, rounds: int, make_loader: Callable[[], DataLoader], size: int) -> Pairs:
     def mean_step(ours: bool) -> list[float]:
         model = Model(STEP_SECONDS)
@@ -196,6 +237,10 @@ def main() -> None:
         for workers in (0, 2):
             pairs = ranks.alone(resume_times, directory, rounds, workers)
             report(f"first step after a resume at batch {LATE:,} against {EARLY}, {workers} workers", pairs)
+        report(
+            f"a start that finds its checkpoint among {LATE:,} saves, against one given it",
+            start_times(directory, rounds),
+        )
         for name, (make, size) in loaders.items():
             pairs = ranks.run(size, lambda _rank, *args: step_times(*args), directory, rounds, make, size)[0]
             for index, clock in enumerate(("wall", "CPU")):

@@ -94,13 +94,13 @@ suite_network() {
         - "$root" "$full"
 }
 
-# run_pytest PYTHON
+# run_pytest PYTHON [OPTION...]
 run_pytest() {
     local marks="not full"
     [[ ! $full ]] || marks=
     build_and_install
     env -C "$root" PATH="$prefix/bin:$PATH" PYTHONPATH="$root/python" RNGCKPT_LIBRARY="$prefix/lib/librngckpt.so.0" \
-        OMP_NUM_THREADS=1 "$1" -m pytest -q --numprocesses=logical --maxprocesses=4 -m "$marks" tests/python
+        OMP_NUM_THREADS=1 "$1" -m pytest -q --numprocesses=logical --maxprocesses=4 -m "$marks" "${@:2}" tests/python
 }
 
 suite_python() {
@@ -116,7 +116,9 @@ suite_oldest() {
         return
     fi
     make_python oldest
-    run_pytest "$cache/python-oldest/bin/python"
+    local some=(-k "test_golden or test_resume or test_stop or test_tree or test_writer or test_generators")
+    [[ ! $full ]] || some=()
+    run_pytest "$cache/python-oldest/bin/python" "${some[@]}"
 }
 
 # The newest releases of the frameworks, in place of the pinned ones.

@@ -43,6 +43,7 @@ setup_file() {
     expect "$(cut -d' ' -f3 <<<"$WHOLE" | sort -u | wc -l)" 3
 }
 
+# bats test_tags=full
 @test "a checkpoint passes exactly from srun to srun around torchrun, to torchrun alone, and back to srun" {
     write_torchrun
     # Two tasks hold three ranks, so Slurm's ranks are not torch's.
@@ -61,6 +62,7 @@ setup_file() {
     expect "$(field exchange checkpoints/step-8.pt)" pmix
 }
 
+# bats test_tags=full
 @test "one process resumes exactly under srun, and without its manifest diverges and says so" {
     launch python "$train"
     local whole

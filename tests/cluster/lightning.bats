@@ -33,10 +33,12 @@ exchange_of() {
     rng-ckpt export "$1" | grep -o '"exchange": *"[^"]*"' | cut -d'"' -f4
 }
 
-@test "auto-requeue ends exact whether the signal lands in one rank's step, in its validation, or comes from Slurm" {
+# stops_and_ends_exact PLACE...
+stops_and_ends_exact() {
+    export PLACES=$*
     cat >job.sh <<'END'
 #!/bin/sh
-exec srun python "$JOB" --nodes 2 --signal-in step validation slurm
+exec srun python "$JOB" --nodes 2 --signal-in $PLACES
 END
     export RNGCKPT_STOP_INTERVAL=0.000001 # the job is over in less than the default
     id=$(LAUNCH=requeue sbatch --parsable --rng-ckpt=dir -N2 --ntasks-per-node=1 -o log --open-mode=append job.sh)
@@ -46,11 +48,21 @@ END
     rm waiting
     await_file result
     [[ $(<result) == "$WHOLE" ]]
-    [[ $(echo hpc_ckpt_*) == "hpc_ckpt_1.ckpt hpc_ckpt_2.ckpt hpc_ckpt_3.ckpt" ]]
+    [[ $(echo hpc_ckpt_*) == "$(seq -s ' ' -f hpc_ckpt_%g.ckpt $#)" ]]
     [[ $(exchange_of hpc_ckpt_1.ckpt) == pmix ]]
     [[ $(grep -c 'not exact' log) == 0 ]]
 }
 
+@test "the stop signal from Slurm ends in a save, a requeue and the same bits" {
+    stops_and_ends_exact slurm
+}
+
+# bats test_tags=full
+@test "so does one that lands in one rank's step, or in its validation" {
+    stops_and_ends_exact step validation slurm
+}
+
+# bats test_tags=full
 @test "a checkpoint from srun, whose ranks end by os._exit, resumes under srun around torchrun" {
     LAUNCH=srun timeout 120 srun --rng-ckpt=dir -N2 --ntasks-per-node=1 \
         python "$JOB" --nodes 2 --steps 10 --sudden-exit >>log 2>&1
@@ -69,6 +81,7 @@ END
     [[ $(<control/result) == "30 "* && $(<control/result) != "$WHOLE" ]]
 }
 
+# bats test_tags=full
 @test "independent trainers under one srun each save and resume by themselves" {
     mkdir task-0 task-1
     timeout 120 srun --rng-ckpt=dir -N2 -n2 python "$JOB" --independent --steps 10 >>log 2>&1

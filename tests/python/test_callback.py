@@ -194,6 +194,7 @@ def test_a_finished_run_that_is_started_again_trains_no_more():
 
 
 @pytest.mark.parametrize("bar", ["TQDMProgressBar", pytest.param("RichProgressBar", marks=pytest.mark.newest)])
+@pytest.mark.full
 def test_progress_bars_and_loggers_follow_a_resume_from_anywhere(bar):
     def job():
         case = Case(saves=(*cases.HOOKS, "steps"), validate=2, batches=2, hooks=True)

@@ -14,6 +14,19 @@ from rngckpt.lightning import RNGCheckpoint
 
 SEEDS = range(*map(int, os.environ.get("RNGCKPT_TEST_SEEDS", "100:104" if OLDEST else "0:6").split(":")))
 SIZES = (1, 2, 1, 3, 1, 4)
+SLOW = {  # each has a quicker neighbour that takes the same way through the code
+    "4 ranks",
+    "2 workers",
+    "DistributedSampler",
+    "a dataset's own generators",
+    "IterableDataset, persistent workers",
+    "StatefulDataLoader, 2 workers",
+    "step scheduler",
+    "epoch scheduler",
+    "bf16-mixed",
+    "limit_train_batches",
+    "a sampler that draws as it goes",
+}
 
 
 def ours(_pl):
@@ -48,7 +61,9 @@ def _first(checkpoints):
 @pytest.mark.parametrize(
     "case",
     [
-        pytest.param(case, id=name, marks=[pytest.mark.newest] * case.needs_torchdata())
+        pytest.param(
+            case, id=name, marks=[pytest.mark.newest] * case.needs_torchdata() + [pytest.mark.full] * (name in SLOW)
+        )
         for name, case in cases.NAMED.items()
     ],
 )
@@ -56,6 +71,7 @@ def test_named_case(case, tmp_path):
     assert_exact(case, tmp_path)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("seed", SEEDS)
 def test_seeded_combination(seed, tmp_path):
     assert_exact(cases.drawn(seed, SIZES[seed % len(SIZES)], torchdata=not OLDEST), tmp_path)

@@ -82,6 +82,7 @@ def test_the_guide_quotes_the_examples_as_they_are():
 
 
 @pytest.mark.newest
+@pytest.mark.full
 def test_the_table_of_exactness_has_the_rows_that_its_command_prints():
     command = [sys.executable, ROOT / "bench" / "exactness.py", "--only", "the loader's own generator"]
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout

@@ -148,6 +148,7 @@ def test_a_shuffle_in_place_that_cannot_be_kept_is_a_risk(workers):
 
 
 @pytest.mark.newest  # it takes two more imports of torch
+@pytest.mark.full
 def test_spawned_workers():
     make = functools.partial(
         DataLoader,

@@ -114,6 +114,8 @@ class HookWatcher:
             self._watched.add(id(owner))
 
     def _call(self, name: str, owner: Any, is_callback: bool, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if is_callback and args and args[0] is not self._loops.trainer:  # trainers may share a callback
+            return original(*args, **kwargs)
         if (id(owner), name) in self._muted:
             return None
         if self.running.name:
