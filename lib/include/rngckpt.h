@@ -347,6 +347,9 @@ RNGCKPT_API int rngckpt_run_save(const rngckpt_run_t *run, rngckpt_t *ctx, int64
                                  rngckpt_error_t *err);
 RNGCKPT_API int rngckpt_run_record(rngckpt_run_t *run, rngckpt_t *ctx, const char *checkpoint, rngckpt_error_t *err);
 
+/* Say that the run must not resume from this checkpoint after all, until it is recorded again. */
+RNGCKPT_API int rngckpt_run_retract(rngckpt_run_t *run, const char *checkpoint, rngckpt_error_t *err);
+
 /* Returns 0 if the checkpoint, whose manifest is good, is damaged elsewhere. */
 typedef int rngckpt_check_f(void *arg, const char *checkpoint);
 

@@ -23,6 +23,17 @@ int rngckpt_run_record(rngckpt_run_t *run, rngckpt_t *ctx, const char *checkpoin
     return error_deliver(&err, out);
 }
 
+int rngckpt_run_retract(rngckpt_run_t *run, const char *checkpoint, rngckpt_error_t *out)
+{
+    rngckpt_error_t err;
+    path_t path;
+    if (!run_enter(run, &err) && (!checkpoint || !*checkpoint))
+        error_format(&err, RNGCKPT_ERR_USAGE, "retracting needs a checkpoint's path");
+    if (!err.code && !path_absolute(&path, checkpoint, &err))
+        recorder_retract(&run->recorder, &path, &err);
+    return error_deliver(&err, out);
+}
+
 int rngckpt_run_latest(rngckpt_run_t *run, rngckpt_t *ctx, rngckpt_check_f *check, void *arg, char *checkpoint,
                        size_t size, int64_t *step, rngckpt_error_t *out)
 {

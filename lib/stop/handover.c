@@ -77,6 +77,14 @@ run_state_t handover_requeue(const handover_t *handover)
     int code = run_look_up(&handover->job, &run, &err);
     if (!code && run.state != RUN_GOING)
         return run.state;
+    /* A busy controller or a site's wrapper may keep squeue from answering. Only an array's task needs its answer. */
+    if (code && !env_text("SLURM_ARRAY_TASK_ID")) {
+        run_t assumed = {0};
+        text_format(assumed.name, sizeof assumed.name, "%s", handover->job.id);
+        handover_await_savers(handover, 0);
+        if (!check_progress(handover, &ignored) && !run_requeue(&assumed, &ignored))
+            return RUN_REQUEUED;
+    }
     if (!code && !run.batch)
         code = error_set(&err, RNGCKPT_ERR_USAGE, "only a job from sbatch can be");
     if (!code) {

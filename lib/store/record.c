@@ -49,6 +49,10 @@ static bool take_line(json_t *items, json_t *line)
     const char *confirmed = jsonx_text(line, "confirms");
     if (jsonx_text(line, "save_id"))
         return json_array_append(items, line) == 0;
+    const json_t *retracted = json_object_get(line, "retracts");
+    for (size_t i = retracted ? json_array_size(items) : 0; i-- > 0;)
+        if (json_equal(json_object_get(json_array_get(items, i), "checkpoint"), retracted))
+            json_array_remove(items, i);
     return !last || !confirmed || strcmp(confirmed, jsonx_text(last, "save_id")) != 0 ||
            json_object_set_new(last, "written", json_true()) == 0;
 }
@@ -184,6 +188,17 @@ int record_confirm(const char *path, const char *save_id, rngckpt_error_t *err)
     bytes_t out = {0};
     add_confirmation(&out, save_id);
     int code = out.failed ? error_memory(err) : file_append_unsynced(path, bytes_view(&out), err);
+    bytes_free(&out);
+    return code;
+}
+
+int record_retract(const char *path, const char *checkpoint, rngckpt_error_t *err)
+{
+    bytes_t out = {0};
+    bytes_add_text(&out, "{\"retracts\":");
+    add_path(&out, checkpoint);
+    bytes_add_text(&out, "}\n");
+    int code = out.failed ? error_memory(err) : file_append(path, bytes_view(&out), err);
     bytes_free(&out);
     return code;
 }

@@ -34,6 +34,9 @@ int record_add(const char *path, const record_item_t *item, const char *written,
 /* Say only that the last item is written. It is not synced: to lose it in a crash costs a warning at most. */
 int record_confirm(const char *path, const char *save_id, rngckpt_error_t *err);
 
+/* Drop every item so far of this checkpoint. */
+int record_retract(const char *path, const char *checkpoint, rngckpt_error_t *err);
+
 int record_path(path_t *path, const char *dir, const char *name, rngckpt_error_t *err);
 
 /* The items as a JSON array, empty if there is no record, or NULL on failure. */

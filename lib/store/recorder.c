@@ -70,6 +70,15 @@ void recorder_stored(recorder_t *recorder)
         confirm(recorder);
 }
 
+int recorder_retract(recorder_t *recorder, const path_t *checkpoint, rngckpt_error_t *err)
+{
+    if (recorder->lock < 0)
+        return 0;
+    if (strcmp(recorder->last.checkpoint.text, checkpoint->text) == 0)
+        recorder->recorded = false;
+    return record_retract(recorder->path.text, checkpoint->text, err);
+}
+
 void recorder_close(recorder_t *recorder, bool owner)
 {
     if (owner)

@@ -23,6 +23,9 @@ int recorder_announce(recorder_t *recorder, const path_t *checkpoint, const char
 /* After the manifest of the save last announced is stored in a file of its own. */
 void recorder_stored(recorder_t *recorder);
 
+/* Take a checkpoint that this recorder has announced off the record. */
+int recorder_retract(recorder_t *recorder, const path_t *checkpoint, rngckpt_error_t *err);
+
 /* Release the lock. The process that owns the context first notes whether its last checkpoint was written. */
 void recorder_close(recorder_t *recorder, bool owner);
 

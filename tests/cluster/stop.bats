@@ -68,16 +68,18 @@ take() { id=$(<"$1.id"); }
     expect "$(cat 1.out)" listening
 }
 
-@test "without the plugin, and without the relay, the job is requeued too, whatever SQUEUE_ variables say" {
+@test "without the plugin, and without the relay, the job is requeued too, whatever squeue says" {
     work="driver listen,-,2000,0,$pace print; echo afterwards"
     export RNGCKPT_SIGNAL=USR2,TERM
     SQUEUE_PARTITION=urgent SQUEUE_USERS=nobody RNGCKPT_DIR=state start library -N2 -n4 "srun --mpi=pmix $work"
     RNGCKPT_RELAY=0 start helper --rng-ckpt -N2 -n4 "srun $work"
-    for name in library helper; do
+    mkdir broken && ln -s /bin/false broken/squeue
+    RNGCKPT_DIR=state-2 start unanswered -N2 -n4 "PATH=$PWD/broken:\$PATH srun --mpi=pmix $work"
+    for name in library helper unanswered; do
         listening 1 $name.out
         scancel --signal=USR2 "$(<$name.id)"
     done
-    for name in library helper; do
+    for name in library helper unanswered; do
         take $name
         stops_once_and_ends_exact $name.out
         expect "$(count afterwards $name.out)" 1

@@ -1,7 +1,7 @@
 """The jobs whose checkpoints are in tests/golden/python. They add up random integers, so that their results do not
 depend on a machine's floating point. Each returns a trace of its steps, and saves within its first epoch.
 
-    python tests/python/golden_jobs.py RELEASE JOB    writes RELEASE-JOB.ckpt and RELEASE-JOB.json there
+    python tests/python/golden_jobs.py LAYOUT JOB    writes LAYOUT-JOB.ckpt and LAYOUT-JOB.json there
 
 Never write a golden file again, and never change what a job computes: add a new file when a layout changes.
 """

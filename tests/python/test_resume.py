@@ -203,6 +203,24 @@ def test_a_damaged_checkpoint_is_passed_over_aloud(damage):
     assert_says(resumed, "going back to step 4", "resuming from")
 
 
+class SavingOthers(pl.Callback):
+    def on_train_batch_end(self, trainer, module, *_):
+        module.net[0].bias.data.neg_()
+        trainer.save_checkpoint("averaged.ckpt")
+        module.net[0].bias.data.neg_()
+
+
+class SavingWithinAStep(pl.Callback):
+    def on_after_backward(self, trainer, module):
+        trainer.save_checkpoint("within.ckpt")
+
+
+@pytest.mark.parametrize("callback", [SavingOthers, SavingWithinAStep])
+def test_a_checkpoint_that_would_not_be_exact_is_not_chosen(callback):
+    start(script(callbacks=[callback()]), 7)
+    assert start(script(callbacks=[callback()]))[:2] == (uninterrupted(script()), 8)
+
+
 def test_when_all_are_lost_it_starts_again_and_says_so():
     start(script(), 10)
     _flip_a_weight(next(Path("out").glob("*/*/*.ckpt")))

@@ -142,6 +142,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "run_close": (None, _RUN),
     "run_save": (c_int, _RUN, _CTX, c_int64, POINTER(Buffer), _ERR),
     "run_record": (c_int, _RUN, _CTX, c_char_p, _ERR),
+    "run_retract": (c_int, _RUN, c_char_p, _ERR),
     "run_latest": (c_int, _RUN, _CTX, CHECK, c_void_p, c_char_p, c_size_t, POINTER(c_int64), _ERR),
     "has_run": (c_int, c_char_p),
 }

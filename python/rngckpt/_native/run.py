@@ -73,6 +73,10 @@ class Run:
         self.changed, self.passed_over = (each.decode(errors="replace") for each in (info.changed, info.passed_over))
         self.known, self.stage = bool(info.known), Stage(info.stage)
 
+    def retract(self, checkpoint: str) -> None:
+        """If the record cannot be written now, the checkpoint's own item could not be a moment ago."""
+        self._lib.rngckpt_run_retract(self.pointer, os.fsencode(checkpoint), None)
+
     def __del__(self) -> None:
         self._lib.rngckpt_run_close(self.pointer)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from typing import Any
 
 from .._base import files
@@ -97,15 +98,16 @@ class LightningAdapter:
     def save(self, checkpoint: dict[str, Any]) -> None:
         """Whatever goes wrong, the checkpoint is written."""
         observer, hook, entries = self.observer, self.observer.hooks.running, dict[str, Any]()
-        store = Inside(entries, self._path, self.run.record)
+        resumable = bool(hook.name or observer.stopping_at or observer.final)  # exactly, that is
+        store = Inside(entries, self._path, self.run.record if resumable else None)
         if self.entries and (not self._exception or observer.stopping_at):
             entries = self.entries
         elif hook.name == _hooks.EXCEPTION or self._exception:
             self.session.skip_save(store, "it was saved on an exception, when ranks may be in different steps")
         elif self.session.try_save(store, checkpoint["global_step"], lambda: observer.snapshot(hook)):
             self.entries = entries if observer.stopping_at else {}
-            if hook.name or observer.stopping_at:  # from anywhere else, a resume is not exact
-                self.run.saved()
+            if resumable and isinstance(self._path, (str, os.PathLike)) and (path := files.local_path(self._path)):
+                self._count_unless_swapped(hook, path)
             if not (observer.stopping_at or observer.final):
                 self._watch_rest_of(hook)
         checkpoint.update(entries)
@@ -153,7 +155,18 @@ class LightningAdapter:
                 risk = Reason.DRAWS_AFTER_SAVE(f"{type(hook.owner).__name__}.{hook.name}")
                 self.session.warn(AT_SAVE, risk, once=True, any_rank=True)
 
-        self.observer.hooks.on_return = compare
+        self.observer.hooks.on_return.append(compare)
+
+    def _count_unless_swapped(self, hook: Hook, path: str) -> None:
+        """A hook may swap averaged weights in only to save them. The run must not resume from those."""
+        stock = self.observer.loops.package.callbacks.ModelCheckpoint
+        if not (record := self.run.record) or not hook.name or type(hook.owner) is stock:
+            self.run.saved()
+            return
+        saved = self.observer.weights()
+        self.observer.hooks.on_return.append(
+            lambda: self.run.saved() if self.observer.weights() == saved else record.retract(path)
+        )
 
     # ---- Restoring.
 

@@ -17,9 +17,6 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-import torch
-
-from .._base import tensors
 from .._base.errors import Error, warn
 from .._base.guard import theirs
 from .._base.patches import Function, Patches
@@ -150,22 +147,11 @@ class Boundary:
         self._may_give_up = self._active and not busy
         with self._session.guard, contextlib.suppress(Error):  # a save reports it
             if self._may_give_up and not self._session.guard.off:
-                self._before_validation = observer.snapshot(Hook(_hooks.BEFORE_VALIDATION)), self._weights()
+                self._before_validation = observer.snapshot(Hook(_hooks.BEFORE_VALIDATION)), self._observer.weights()
         try:
             return original()
         finally:
             self._may_give_up, self._before_validation = False, None
-
-    def _weights(self) -> str:
-        """Enough to show that a hook has swapped in averaged weights, or that validation moves a buffer."""
-        module = self._observer.trainer.lightning_module
-        shared = (*module.parameters(), *(module.buffers() if self._observer.trainer.is_global_zero else ()))
-        # torch cannot add up 8-bit floats.
-        dense = (tensor.detach() for tensor in shared if tensors.is_dense(tensor) and tensor.element_size() > 1)
-        sums = [tensor.sum(dtype=torch.promote_types(tensor.dtype, torch.float32)) for tensor in dense]
-        return repr(
-            torch.stack([each.to(module.device) for each in sums]).tolist() if sums else []
-        )  # one wait for a GPU
 
     def after_validation_batch(self) -> None:
         if not (self._may_give_up and self._agreeing):
@@ -176,7 +162,7 @@ class Boundary:
             self._may_give_up = self._session.is_same_everywhere(repr(batches).encode()) and math.inf not in batches
         if self._may_give_up and ((stop := self._poll()) or self._events > _DUE or self._terminating):
             snapshot, weights = self._before_validation or (None, None)
-            self._may_give_up = self._agreeing and self._session.all(weights == self._weights())
+            self._may_give_up = self._agreeing and self._session.all(weights == self._observer.weights())
             if self._may_give_up and stop:
                 self._stop(snapshot)
             elif self._may_give_up:

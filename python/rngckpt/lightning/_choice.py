@@ -69,6 +69,7 @@ def _traits(loops: Loops, given: str | None, outer: Launch) -> Iterator[Trait]:
         yield from describe(name, owner, Weight.DETAIL, drawn)
     if trainer.datamodule is not None:
         yield from describe("datamodule.hparams", trainer.datamodule.hparams, Weight.DECISIVE, drawn)
+    yield literal("PYTHONHASHSEED", os.environ.get("PYTHONHASHSEED"), Weight.HINT)
     yield launch.source_of((module, trainer.datamodule))
 
 

@@ -96,7 +96,7 @@ class HookWatcher:
 
     def __init__(self, loops: Loops, patches: Patches) -> None:
         self.running = Hook()  # the outermost
-        self.on_return: Callable[[], None] | None = None  # called once, when that returns
+        self.on_return: list[Callable[[], object]] = []  # called once, when that returns
         self._loops, self._patches = loops, patches
         self._watched: set[int] = set()
         self._muted: set[tuple[int, str]] = set()
@@ -124,9 +124,9 @@ class HookWatcher:
         try:
             result = original(*args, **kwargs)
         finally:
-            self.running, on_return, self.on_return = Hook(), self.on_return, None
-        if on_return:
-            on_return()
+            self.running, on_return, self.on_return = Hook(), self.on_return, []
+        for function in on_return:
+            function()
         return result
 
     @contextlib.contextmanager

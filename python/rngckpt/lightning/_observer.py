@@ -10,6 +10,9 @@ import functools
 import threading
 from typing import Any
 
+import torch
+
+from .._base import tensors
 from .._base.errors import Error
 from .._base.patches import Function, Patches
 from .._base.risks import Reason
@@ -127,6 +130,17 @@ class FitObserver:
         """Checkpoints written from now on go on from here: what follows happens only because training stops."""
         with contextlib.suppress(Error):  # a save meets it too, and reports it
             self.final = self.final or self.snapshot(Hook(place), final=True)
+
+    def weights(self) -> str:
+        """Enough to show that a hook has swapped in averaged weights, or that validation moves a buffer."""
+        module = self.trainer.lightning_module
+        shared = (*module.parameters(), *(module.buffers() if self.trainer.is_global_zero else ()))
+        # torch cannot add up 8-bit floats.
+        dense = (tensor.detach() for tensor in shared if tensors.is_dense(tensor) and tensor.element_size() > 1)
+        sums = [
+            tensor.sum(dtype=torch.promote_types(tensor.dtype, torch.float32)).to(module.device) for tensor in dense
+        ]
+        return repr(torch.stack(sums).tolist() if sums else [])  # one wait for a GPU, not one for each tensor
 
     def snapshot(self, hook: Hook, final: bool = False) -> Snapshot:
         return self.stopping_at or self.final or self.capture(hook, final)
