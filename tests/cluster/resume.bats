@@ -47,6 +47,7 @@ went_on() {
     expect "$(count '^rng-ckpt: resuming from .*/outputs/.*/epoch=1-step=8.ckpt (step 8)$' job.out)" 1
     expect "$(find dir -name '*.ckpt')" ""
 
+    # shellcheck disable=SC2086
     PLAN='' TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1 srun $hydra hydra.run.dir=control >control.out
     expect "$(count 'training from step 8\| result ' control.out)" 2
     [[ $(results control.out) != "$EXPECTED" ]]
