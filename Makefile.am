@@ -17,6 +17,7 @@ EXTRA_DIST = README.md dev scripts docs examples bench .clang-format .clang-tidy
 TESTS =
 
 include lib/local.mk
+include lib/check/local.mk
 include lib/stop/local.mk
 include lib/run/local.mk
 include cli/local.mk

@@ -2,6 +2,7 @@
 #ifndef RNGCKPT_CLI_CLI_H
 #define RNGCKPT_CLI_CLI_H
 
+#include "check/subject.h"
 #include "manifest/manifest.h"
 
 #include <glob.h>
@@ -22,6 +23,7 @@ typedef struct {
     const char *timeout;    /* --timeout, or NULL */
     const char *older_than; /* --older-than, or NULL */
     bool delete;
+    const char *steps; /* --steps, or NULL */
 } request_t;
 
 int command_show(const request_t *request);
@@ -29,6 +31,8 @@ int command_verify(const request_t *request);
 int command_export(const request_t *request);
 int command_diff(const request_t *request);
 int command_latest(const request_t *request);
+int command_status(const request_t *request);
+int command_rehearse(const request_t *request);
 int command_clean(const request_t *request);
 int command_doctor(const request_t *request);
 int command_doctor_task(const request_t *request);
@@ -42,6 +46,17 @@ int load_newest(const char *path, manifest_t *manifest, rngckpt_error_t *err);
 /* The stored marks that `path` stands for: itself, those in a folder of marks, or all in a job's directory. The caller
  * frees `marks` with globfree. */
 void find_marks(const char *path, glob_t *marks);
+
+/* The starts of every program in a job's directory, as `status --json` lists them. */
+json_t *status_read(const char *dir);
+
+typedef struct {
+    difference_t difference;
+    int64_t agreed; /* the last step before that in which both are known to agree, or -1 */
+} parting_t;
+
+/* Compare the fingerprints in two jobs' directories. */
+parting_t parting_find(const char *one, const char *other);
 
 /* printf of one line to standard output, with control characters replaced. */
 void print_line(const char *format, ...) PRINTF_LIKE(1);

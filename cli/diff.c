@@ -1,3 +1,5 @@
+#include "base/text.h"
+#include "check/digests.h"
 #include "cli.h"
 
 #include <string.h>
@@ -6,6 +8,8 @@ typedef struct {
     manifest_t sides[2];
     json_t *rows; /* NULL unless the output is JSON */
     size_t count;
+    uint32_t rank;
+    parting_t parting;
 } diff_t;
 
 static void report(diff_t *diff, uint32_t rank, const char *name, const char *difference)
@@ -21,6 +25,30 @@ static void report(diff_t *diff, uint32_t rank, const char *name, const char *di
     diff->count++;
 }
 
+static void report_digest(void *arg, uint32_t subject, const char *name)
+{
+    diff_t *diff = arg;
+    char full[400];
+    text_format(full, sizeof full, *name ? "%s: %s" : "%s%s", subject_word(subject), name);
+    json_t *whole = jsonx_lossy(full); /* it may have been cut inside a character */
+    report(diff, diff->rank, whole ? json_string_value(whole) : "", "digest differs");
+    json_decref(whole);
+}
+
+/* False if they cannot be told apart by name. */
+static bool compare_digests(diff_t *diff, uint32_t rank, const states_t *first, const states_t *second)
+{
+    json_t *one = digests_read(first);
+    json_t *other = digests_read(second);
+    size_t before = diff->count;
+    diff->rank = rank;
+    digests_subtract(one, other);
+    digests_each(one, report_digest, diff);
+    json_decref(one);
+    json_decref(other);
+    return diff->count > before;
+}
+
 static void compare_states(diff_t *diff, uint32_t rank, const states_t *first, const states_t *second)
 {
     for (size_t i = 0; i < first->count; i++) {
@@ -30,7 +58,8 @@ static void compare_states(diff_t *diff, uint32_t rank, const states_t *first, c
             report(diff, rank, one->name, "only in the first");
         else if (strcmp(one->kind, other->kind) != 0)
             report(diff, rank, one->name, "kind differs");
-        else if (one->size != other->size || memcmp(one->data, other->data, one->size) != 0)
+        else if ((one->size != other->size || memcmp(one->data, other->data, one->size) != 0) &&
+                 !(strcmp(one->name, DIGESTS_NAME) == 0 && compare_digests(diff, rank, first, second)))
             report(diff, rank, one->name, "state differs");
     }
     for (size_t i = 0; i < second->count; i++)
@@ -54,15 +83,40 @@ static int compare_ranks(diff_t *diff, rngckpt_error_t *err)
     return code;
 }
 
+static json_t *parting_json(const parting_t *parting)
+{
+    json_t *parted = parting->difference.found ? difference_json(&parting->difference) : NULL;
+    if (parting->agreed >= 0)
+        json_object_set_new(parted, "last_equal_step", json_integer(parting->agreed));
+    return parted;
+}
+
+static void print_parting(const parting_t *parting)
+{
+    const difference_t *difference = &parting->difference;
+    if (difference->found && parting->agreed == difference->step - 1)
+        print_line("the runs parted at %s", difference_phrase(difference).text);
+    else if (difference->found && parting->agreed >= 0)
+        print_line("the runs parted after step %lld, and no later than %s", (long long)parting->agreed,
+                   difference_phrase(difference).text);
+    else if (difference->found)
+        print_line("the runs parted no later than %s", difference_phrase(difference).text);
+    else if (parting->agreed >= 0)
+        print_line("the runs agree in every step that both have fingerprints of, up to step %lld",
+                   (long long)parting->agreed);
+}
+
 static int conclude(const diff_t *diff)
 {
     const save_t *first = &diff->sides[0].head.save;
     const save_t *second = &diff->sides[1].head.save;
-    bool equal = !diff->count && first->step == second->step && first->world_size == second->world_size;
+    bool equal = !diff->count && !diff->parting.difference.found && first->step == second->step &&
+                 first->world_size == second->world_size;
     if (diff->rows) {
-        print_json(json_pack("{sb s[II] s[II] sO}", "equal", equal, "step", (json_int_t)first->step,
+        print_json(json_pack("{sb s[II] s[II] sO so*}", "equal", equal, "step", (json_int_t)first->step,
                              (json_int_t)second->step, "world_size", (json_int_t)first->world_size,
-                             (json_int_t)second->world_size, "differences", diff->rows));
+                             (json_int_t)second->world_size, "differences", diff->rows, "parted",
+                             parting_json(&diff->parting)));
         return equal ? EXIT_FINE : EXIT_FAULT;
     }
     if (first->step != second->step)
@@ -71,13 +125,16 @@ static int conclude(const diff_t *diff)
         print_line("the numbers of ranks differ: %u and %u", first->world_size, second->world_size);
     if (equal)
         print_line("equal");
+    else
+        print_parting(&diff->parting);
     return equal ? EXIT_FINE : EXIT_FAULT;
 }
 
 int command_diff(const request_t *request)
 {
     rngckpt_error_t err;
-    diff_t diff = {.rows = request->json ? json_array() : NULL};
+    diff_t diff = {.rows = request->json ? json_array() : NULL,
+                   .parting = parting_find(request->paths[0], request->paths[1])};
     bool failed = load_manifest(request->paths[0], &diff.sides[0], &err) ||
                   load_manifest(request->paths[1], &diff.sides[1], &err) || compare_ranks(&diff, &err);
     int status = failed ? print_error(&err) : conclude(&diff);

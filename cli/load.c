@@ -61,27 +61,15 @@ static bool is_mark(const char *path)
     return strstr(start, "\"" FORMAT_MARK "\"") || mark_file_rank(path_name(path), ".json", &rank);
 }
 
-static int by_number(const void *one, const void *other)
-{
-    return strverscmp(*(char *const *)one, *(char *const *)other);
-}
-
 void find_marks(const char *path, glob_t *marks)
 {
     path_t absolute;
-    bytes_t pattern = {0};
     *marks = (glob_t){0};
-    bool folder = path_is_dir(path);
-    if (folder ? path_absolute(&absolute, path, &(rngckpt_error_t){0}) != 0 : !is_mark(path))
-        return;
-    for (const char *at = path; *at; at++) {
-        bytes_add_text(&pattern, strchr("\\*?[", *at) ? "\\" : "");
-        bytes_add(&pattern, at, 1);
+    if (!path_is_dir(path)) {
+        if (is_mark(path))
+            path_glob(path, "", marks);
+    } else if (!path_absolute(&absolute, path, &(rngckpt_error_t){0})) {
+        bool of_marks = text_ends_with(absolute.text, MARKS_SUFFIX);
+        path_glob(path, of_marks ? "/rank-*.json" : "/*" MARKS_SUFFIX "/rank-*.json", marks);
     }
-    if (folder)
-        bytes_add_text(&pattern,
-                       text_ends_with(absolute.text, MARKS_SUFFIX) ? "/rank-*.json" : "/*" MARKS_SUFFIX "/rank-*.json");
-    if (!pattern.failed && glob(pattern.data, GLOB_NOSORT, NULL, marks) == 0)
-        qsort(marks->gl_pathv, marks->gl_pathc, sizeof *marks->gl_pathv, by_number);
-    bytes_free(&pattern);
 }

@@ -19,6 +19,9 @@ cli_rng_ckpt_SOURCES = \
 	cli/latest.c \
 	cli/load.c \
 	cli/main.c \
+	cli/parting.c \
 	cli/print.c \
+	cli/rehearse.c \
 	cli/show.c \
+	cli/status.c \
 	cli/verify.c

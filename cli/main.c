@@ -18,7 +18,9 @@ static const struct command {
     {"show", "PATH", "the step, and each rank's states", 1, 1, "j", command_show},
     {"verify", "PATH...", "check every rank's checksum", 1, INT_MAX, "j", command_verify},
     {"export", "PATH", "the manifest's JSON on standard output", 1, 1, "j", command_export},
-    {"diff", "PATH PATH", "which states of which ranks differ", 2, 2, "j", command_diff},
+    {"diff", "PATH PATH", "what differs on which ranks, and at which step two jobs parted", 2, 2, "j", command_diff},
+    {"status", "[DIR]", "a job's starts, saves and verdicts", 0, 1, "j", command_status},
+    {"rehearse", "-- COMMAND", "try whether a command resumes exactly", 1, INT_MAX, "s", command_rehearse},
     {"latest", "[DIR]", "the newest complete checkpoint that a job saved", 0, 1, "jn", command_latest},
     {"clean", "[DIR...]", "list old job directories, and with --delete remove their files", 0, INT_MAX, "jod",
      command_clean},
@@ -33,6 +35,7 @@ static const struct option options[] = {
     {"timeout", required_argument, NULL, 't'},
     {"older-than", required_argument, NULL, 'o'},
     {"delete", no_argument, NULL, 'd'},
+    {"steps", required_argument, NULL, 's'},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'V'},
     {0},
@@ -44,7 +47,7 @@ static int help(void)
     print_line("%s", "");
     for (size_t i = 0; i < sizeof commands / sizeof *commands; i++)
         if (commands[i].summary)
-            print_line("  %-7s%-11s %s", commands[i].name, commands[i].operands, commands[i].summary);
+            print_line("  %-9s%-11s %s", commands[i].name, commands[i].operands, commands[i].summary);
     (void)fputs("\nPATH is a manifest, a checkpoint with a sidecar, a Lightning checkpoint or a job's directory;\n"
                 "show and verify also read marks. DIR is that of --rng-ckpt; the default is $RNGCKPT_DIR.\n"
                 "For clean it may also be a folder of such directories, by default the current one.\n\n"
@@ -52,11 +55,13 @@ static int help(void)
                 "  --name NAME        for latest: only the program with this RNGCKPT_NAME\n"
                 "  --older-than DAYS  for clean: directories unchanged for this long, not 30 days\n"
                 "  --delete           for clean: remove rng-ckpt's files from them\n"
+                "  --steps N          for rehearse: compare N steps, not 5\n"
                 "  --run              for doctor: also submit a job of two nodes, requeue it and compare its results\n"
                 "  --timeout S        for doctor --run: cancel that job after S seconds, not 900\n"
                 "  --help, --version\n\n"
                 "Exit status: 0 fine or equal; 1 damaged, different or nothing found; 2 misuse.\n"
-                "latest gives 1 only if nothing was saved, and 3 if the saves are damaged, lost or unreadable.\n",
+                "latest gives 1 only if nothing was saved, and 3 if the saves are damaged, lost or unreadable.\n"
+                "status gives 1 if a resume was not exact. So does rehearse, and 2 if it could not tell.\n",
                 stdout);
     return EXIT_FINE;
 }
@@ -108,6 +113,7 @@ static int run(int argc, char **argv)
         request.run |= letter == 'r';
         request.timeout = letter == 't' ? optarg : request.timeout;
         request.older_than = letter == 'o' ? optarg : request.older_than;
+        request.steps = letter == 's' ? optarg : request.steps;
         request.delete |= letter == 'd';
         if (!strchr(letters, letter))
             letters[strlen(letters)] = (char)letter;

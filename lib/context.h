@@ -2,6 +2,7 @@
 #ifndef RNGCKPT_CONTEXT_H
 #define RNGCKPT_CONTEXT_H
 
+#include "check.h"
 #include "exchange/group.h"
 #include "generators/registry.h"
 #include "manifest/entry.h"
@@ -41,6 +42,7 @@ struct rngckpt_context {
     mark_slots_t slots;
     int mark_lock;
     stop_t stop;
+    check_t check;
 };
 
 /* Start a public call: clear `err`, and refuse a NULL context or one from another process. */

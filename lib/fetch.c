@@ -1,13 +1,16 @@
 #include "fetch.h"
 
+#include "base/text.h"
 #include "exchange/parts.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* A reply is this, the manifest's name with a NUL, and the rank's entry if it has one. */
+/* A reply is this, the manifest's name and its folder of checks, each with a NUL, and the rank's entry if it has one.
+ */
 typedef struct {
     save_t save;
+    job_t job;
     digest_t origin; /* after a resize, what new ranks derive their seeds from */
 } cover_t;
 
@@ -50,6 +53,7 @@ static int plan_resize(dealer_t *dealer, rngckpt_error_t *err)
     const rngckpt_t *ctx = dealer->ctx;
     const manifest_t *manifest = &dealer->manifest;
     save_t save = dealer->cover.save = manifest->head.save;
+    dealer->cover.job = manifest->head.job;
     entry_t first;
     if (save.world_size == ctx->info.world_size)
         return 0;
@@ -76,6 +80,7 @@ static int deal(void *arg, const rngckpt_buffer_t *requests, rngckpt_buffer_t *r
         size_t begun = parts_begin(&dealer->replies);
         bytes_add(&dealer->replies, &dealer->cover, sizeof dealer->cover);
         bytes_add(&dealer->replies, manifest->source.text, strlen(manifest->source.text) + 1);
+        bytes_add(&dealer->replies, manifest->head.checks, strlen(manifest->head.checks) + 1);
         if (rank < dealer->cover.save.world_size)
             bytes_add(&dealer->replies, manifest->entries[rank].data, manifest->entries[rank].size);
         parts_end(&dealer->replies, begun);
@@ -85,15 +90,27 @@ static int deal(void *arg, const rngckpt_buffer_t *requests, rngckpt_buffer_t *r
     return !dealer->replies.failed && parts_take(&rest, world_size, replies) ? 0 : error_memory(err);
 }
 
+/* Cut a text with its NUL off the start of `rest`. */
+static const char *take_text(rngckpt_buffer_t *rest)
+{
+    const char *text = rest->data;
+    const char *end = memchr(text, '\0', rest->size);
+    if (end)
+        *rest = (rngckpt_buffer_t){end + 1, rest->size - (size_t)(end + 1 - text)};
+    return end ? text : NULL;
+}
+
 static int take(rngckpt_t *ctx, rngckpt_buffer_t reply, rngckpt_error_t *err)
 {
     cover_t cover;
-    const char *name = (const char *)reply.data + sizeof cover;
-    const char *name_end = reply.size > sizeof cover ? memchr(name, '\0', reply.size - sizeof cover) : NULL;
-    if (!name_end)
+    if (reply.size < sizeof cover)
         return round_malformed(err);
     memcpy(&cover, reply.data, sizeof cover);
-    rngckpt_buffer_t text = {name_end + 1, reply.size - sizeof cover - strlen(name) - 1};
+    rngckpt_buffer_t text = {(const char *)reply.data + sizeof cover, reply.size - sizeof cover};
+    const char *name = take_text(&text);
+    const char *checks = take_text(&text);
+    if (!name || !checks)
+        return round_malformed(err);
     ctx->new_rank = ctx->info.rank >= cover.save.world_size;
     if (ctx->new_rank) {
         rngckpt_state_t origin = {"origin", "seed", &cover.origin, sizeof cover.origin};
@@ -102,7 +119,10 @@ static int take(rngckpt_t *ctx, rngckpt_buffer_t reply, rngckpt_error_t *err)
         return error_prefix(err, "%s: ", name);
     }
     const states_t *states = &ctx->fetched.states;
-    ctx->handed = (rngckpt_entry_t){cover.save.step, cover.save.world_size, states->count, states->items};
+    bool same_job = strncmp(cover.job.id, ctx->settings.job.id, sizeof cover.job.id) == 0;
+    ctx->handed = (rngckpt_entry_t){cover.save.step, cover.save.world_size, states->count, states->items, same_job};
+    ctx->check.source = cover.save;
+    text_format(ctx->check.source_folder, sizeof ctx->check.source_folder, "%s", checks);
     return 0;
 }
 
@@ -113,6 +133,8 @@ int fetch_entry(rngckpt_t *ctx, const source_t *source, rngckpt_error_t *err)
     states_free(&ctx->fetched.states);
     ctx->new_rank = false;
     ctx->begun = true;
+    ctx->check.source.id[0] = '\0';
+    check_started(ctx);
     if (source->step != RNGCKPT_ANY_STEP)
         context_check_step(source->step, err);
     if (!err->code && ctx->info.rank == 0 && !load(ctx, source, &dealer.manifest, err) && !plan_resize(&dealer, err))
@@ -157,6 +179,7 @@ int fetch_confirm(rngckpt_t *ctx, const digest_t *start, rngckpt_error_t *err)
     round.request = (rngckpt_buffer_t){start, start ? sizeof *start : 0};
     if (context_round(ctx, &round, err)) {
         ctx->new_rank = false;
+        ctx->check.source.id[0] = '\0';
         return err->code;
     }
     ctx->restored_step = ctx->handed.step;

@@ -41,6 +41,7 @@ static int look(void *arg, const rngckpt_buffer_t *requests, rngckpt_buffer_t *r
     rngckpt_t *ctx = query->ctx;
     found_t found;
     ctx->looked = true;
+    check_started(ctx);
     if (context_need_dir(ctx, "finding the latest checkpoint", err)) {
         warner_say(&ctx->settings.warner, "starting from nothing: %s", err->text);
         return err->code = RNGCKPT_NONE;
@@ -80,6 +81,7 @@ void rngckpt_starting_afresh(rngckpt_t *ctx)
     if (context_enter(ctx, &ignored) || ctx->begun)
         return;
     ctx->begun = true;
+    check_started(ctx);
     const settings_t *settings = &ctx->settings;
     if (ctx->info.rank || !settings->job.restart || !ctx->info.dir)
         return;

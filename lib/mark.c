@@ -82,6 +82,7 @@ int rngckpt_restore_mark(rngckpt_t *ctx, int64_t *step, rngckpt_error_t *out)
         return error_deliver(&err, out);
     if (!set_from(ctx, path.text, &save, &entry.states, &err)) {
         ctx->begun = true;
+        check_restored_mark(ctx, save.step);
         if (step)
             *step = save.step;
     }

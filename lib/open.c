@@ -44,6 +44,7 @@ static int set_up(rngckpt_t *ctx, const rngckpt_options_t *opts, rngckpt_error_t
         .name = settings->name,
     };
     choose_name(ctx);
+    check_open(ctx);
     stop_open(ctx);
     return 0;
 }
@@ -66,6 +67,7 @@ void rngckpt_close(rngckpt_t *ctx)
     if (!ctx)
         return;
     bool owner = ctx->owner == getpid();
+    check_close(ctx);
     mark_finish(ctx);
     recorder_close(&ctx->recorder, owner);
     if (owner)

@@ -20,6 +20,8 @@ static void complete_head(saving_t *saving)
     text_format(saving->head.exchange, sizeof saving->head.exchange, "%s", rngckpt_info(saving->ctx)->exchange);
     saving->head.job = saving->ctx->settings.job;
     head_set_time(&saving->head);
+    if (!text_format(saving->head.checks, sizeof saving->head.checks, "%s", saving->ctx->check.windows.folder.text))
+        saving->head.checks[0] = '\0';
 }
 
 static int to_sidecar(void *arg, const rngckpt_buffer_t *entries, rngckpt_buffer_t *replies, rngckpt_error_t *err)
@@ -70,6 +72,7 @@ static int save(saving_t *saving, int64_t step, decide_f *store, rngckpt_error_t
     save_t *save = &saving->head.save;
     states_t states = ctx->put;
     ctx->put = (states_t){0};
+    check_saving(ctx);
     rngckpt_starting_afresh(ctx);
     if (!group_join(&ctx->group, err)) {
         *save = (save_t){.step = step, .world_size = ctx->info.world_size};
@@ -85,6 +88,7 @@ static int save(saving_t *saving, int64_t step, decide_f *store, rngckpt_error_t
     if (err->code)
         return err->code;
     ctx->last_save = *save;
+    check_saved(ctx);
     stop_saved(ctx);
     return 0;
 }

@@ -76,7 +76,8 @@ int rngckpt_policy(rngckpt_policy_t *policy, rngckpt_error_t *out)
         *policy = (rngckpt_policy_t){.site_default = settings.site_default,
                                      .asked = settings.dir.text[0] && !settings.site_default,
                                      .resume = settings.resume,
-                                     .every = settings.every};
+                                     .every = settings.every,
+                                     .rehearsal = settings.rehearsal};
     return error_deliver(&err, out);
 }
 
@@ -123,6 +124,7 @@ int settings_read(settings_t *settings, const rngckpt_options_t *opts, rngckpt_e
     bool resize = false;
     if (copy_options(options, opts, err) || stop_signals_parse(env_text("RNGCKPT_SIGNAL"), &settings->signals, err) ||
         read_switch("RNGCKPT_ON_MISMATCH", "error", "warn", &settings->lenient, err) ||
+        read_switch("RNGCKPT_STRICT", "0", "1", &settings->strict, err) ||
         read_switch("RNGCKPT_RESIZE", "0", "1", &resize, err) ||
         read_seconds("RNGCKPT_STOP_INTERVAL", "0.5", &settings->stop_interval, err) || read_resuming(settings, err) ||
         (options->timeout == 0 && read_seconds("RNGCKPT_TIMEOUT", "600", &options->timeout, err)))
@@ -130,6 +132,8 @@ int settings_read(settings_t *settings, const rngckpt_options_t *opts, rngckpt_e
     options->flags |= resize ? RNGCKPT_RESIZE : 0;
     settings->warner = (warner_t){options->warn, options->warn_arg};
     settings->job = job_read();
+    if (!text_to_u32(env_text(VARIABLE_REHEARSAL), &settings->rehearsal) || settings->rehearsal > REHEARSAL_STEPS_MAX)
+        settings->rehearsal = 0;
     read_host(settings);
     read_site_default(settings);
 

@@ -5,6 +5,9 @@
 #include "base/job.h"
 #include "base/path.h"
 
+#define VARIABLE_REHEARSAL "RNGCKPT_REHEARSAL"
+#define REHEARSAL_STEPS_MAX 50
+
 typedef struct {
     rngckpt_options_t options; /* complete, with the timeout and flags settled */
     warner_t warner;
@@ -17,8 +20,10 @@ typedef struct {
     bool site_default; /* neither the flag nor the user's own RNGCKPT_DIR has turned rng-ckpt on */
     uint64_t signals;  /* bit N - 1 for signal N */
     double stop_interval;
-    uint32_t resume; /* an rngckpt_resume */
-    double every;    /* seconds, or 0 for never */
+    bool strict;
+    uint32_t rehearsal; /* the steps after which `rng-ckpt rehearse` wants the process ended, or 0 */
+    uint32_t resume;    /* an rngckpt_resume */
+    double every;       /* seconds, or 0 for never */
 } settings_t;
 
 int settings_read(settings_t *settings, const rngckpt_options_t *opts, rngckpt_error_t *err);

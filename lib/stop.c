@@ -164,6 +164,7 @@ int rngckpt_poll(rngckpt_t *ctx, uint32_t flags, uint64_t *events, int *stop, rn
         error_format(&err, RNGCKPT_ERR_USAGE, "the context or the place for the answer is NULL");
         return error_deliver(&err, out);
     }
+    ctx->check.collectives++;
     ctx->stop.events |= *events;
     *events = 0;
     if (flags & RNGCKPT_POLL_NOW)

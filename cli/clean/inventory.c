@@ -1,5 +1,7 @@
 /* A job's directory may be one that the user also keeps files in, so each file must show that it is ours. */
 #include "base/text.h"
+#include "check/journal.h"
+#include "check/step_file.h"
 #include "clean.h"
 #include "run/periodic.h"
 #include "run/run.h"
@@ -129,6 +131,24 @@ static bool claim_periodic(walk_t *walk, const char *path, const struct stat *st
     return S_ISREG(status->st_mode) && (periodic_belongs(walk->dir, name, NULL) || periodic_is_temporary(name));
 }
 
+static bool claim_check(walk_t *walk, const char *path, const struct stat *status, int depth)
+{
+    (void)depth;
+    const char *name = path_name(path);
+    path_t folder;
+    if (!S_ISREG(status->st_mode) || strcmp(name, JOURNAL_NAME) != 0)
+        return S_ISREG(status->st_mode) && token_starts(name) && text_ends_with(name, STEPS_SUFFIX);
+    text_format(folder.text, sizeof folder.text, "%.*s", (int)(name - path), path);
+    json_t *events = journal_read(folder.text);
+    size_t count = json_array_size(events);
+    for (size_t i = 0; i < count; i++) {
+        const char *id = jsonx_text(json_object_get(json_array_get(events, i), "job"), "id");
+        add_job(walk->inventory, id ? id : "");
+    }
+    json_decref(events);
+    return count > 0;
+}
+
 static bool is_record(const char *path)
 {
     json_t *items = path_exists(path) ? record_read(path, &(rngckpt_error_t){0}) : NULL;
@@ -161,6 +181,8 @@ static claim_f *claim_of_folder(const char *name)
 {
     if (text_ends_with(name, MARKS_SUFFIX))
         return claim_mark;
+    if (text_ends_with(name, CHECKS_SUFFIX))
+        return claim_check;
     if (strcmp(name, RUNS_FOLDER) == 0)
         return claim_run;
     if (strcmp(name, PERIODIC_FOLDER) == 0)

@@ -92,6 +92,7 @@ int main(int argc, char **argv)
 
     while (tally.step < steps) {
         throw_darts();
+        check(rngckpt_fingerprint(ctx, tally.step, "sum", &tally.sum, sizeof tally.sum, &err));
         usleep((useconds_t)pause * 1000);
         if (tally.step % STEPS_PER_SAVE == 0 && exact)
             check(rngckpt_save(ctx, NULL, tally.step, &err));

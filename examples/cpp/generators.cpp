@@ -27,6 +27,8 @@ int main(int argc, char **argv)
         for (const long steps = argc > 1 ? std::strtol(argv[1], nullptr, 10) : 100; step < steps; step++) {
             sum += normal(engine);
             sum += choice(engine);
+            if (rngckpt::fingerprint(ctx, step, "sum", sum, &err))
+                return std::fprintf(stderr, "%s\n", err.text) != 0;
         }
         failed = rngckpt_save(ctx, nullptr, step, &err);
     }

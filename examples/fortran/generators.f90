@@ -31,6 +31,7 @@ program generators
         call random_number(x)
         total = total + x
         step = step + 1
+        call check(rngckpt_fingerprint(ctx, step, "total", c_loc(total), c_sizeof(total)))
     end do
     call check(rngckpt_save(ctx, "", step))
     print "(i0, a, z16)", rngckpt_rank(ctx), " result ", total

@@ -1,8 +1,10 @@
 #include "base/path.h"
 
+#include "base/bytes.h"
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -88,6 +90,25 @@ bool path_is_below(const char *path, const char *dir)
 {
     size_t size = strlen(dir);
     return strncmp(path, dir, size) == 0 && (path[size] == '/' || strcmp(dir, "/") == 0);
+}
+
+static int by_number(const void *one, const void *other)
+{
+    return strverscmp(*(char *const *)one, *(char *const *)other);
+}
+
+void path_glob(const char *start, const char *pattern, glob_t *found)
+{
+    bytes_t all = {0};
+    *found = (glob_t){0};
+    for (const char *at = start; *at; at++) {
+        bytes_add_text(&all, strchr("\\*?[", *at) ? "\\" : "");
+        bytes_add(&all, at, 1);
+    }
+    bytes_add_text(&all, pattern);
+    if (!all.failed && glob(all.data, GLOB_NOSORT, NULL, found) == 0)
+        qsort(found->gl_pathv, found->gl_pathc, sizeof *found->gl_pathv, by_number);
+    bytes_free(&all);
 }
 
 bool path_same_file(const char *one, const char *other)

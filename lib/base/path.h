@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 
+#include <glob.h>
 #include <limits.h>
 #include <stdbool.h>
 
@@ -30,6 +31,9 @@ const char *path_name(const char *path);
 
 /* Whether `path` lies below the directory `dir`, by their spelling. */
 bool path_is_below(const char *path, const char *dir);
+
+/* The paths that are `start`, taken literally, and then match `pattern`, in natural order. Free them with globfree. */
+void path_glob(const char *start, const char *pattern, glob_t *found);
 
 bool path_same_file(const char *one, const char *other);
 bool path_exists(const char *path);

@@ -34,6 +34,7 @@ static const char *const purposes[PURPOSE_COUNT] = {
     "closing",
     "voting",
     "broadcasting",
+    "checking the resume",
 };
 
 int channel_init(channel_t *channel, uint32_t rank, uint32_t world_size, rngckpt_error_t *err)

@@ -19,6 +19,7 @@ typedef enum {
     PURPOSE_CLOSE,
     PURPOSE_VOTE,
     PURPOSE_BROADCAST,
+    PURPOSE_CHECK,
     PURPOSE_COUNT
 } purpose_t;
 

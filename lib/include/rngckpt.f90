@@ -6,7 +6,7 @@ module rngckpt
     implicit none
     private
     public :: rngckpt_open, rngckpt_close, rngckpt_message, rngckpt_rank, rngckpt_world_size
-    public :: rngckpt_add_bytes, rngckpt_add_random_number
+    public :: rngckpt_add_bytes, rngckpt_add_random_number, rngckpt_fingerprint
     public :: rngckpt_save, rngckpt_latest, rngckpt_restore, rngckpt_mark, rngckpt_restore_mark, rngckpt_should_stop
 
     integer, parameter, public :: RNGCKPT_OK = 0, RNGCKPT_NONE = 1
@@ -76,6 +76,14 @@ module rngckpt
             character(kind=c_char) :: checkpoint(*)
             integer(c_size_t), value :: size
             integer(c_int64_t) :: step
+            type(error_t) :: err
+        end function
+        integer(c_int) function c_fingerprint(ctx, step, name, data, size, err) bind(c, name="rngckpt_fingerprint")
+            import
+            type(c_ptr), value :: ctx, data
+            integer(c_int64_t), value :: step
+            character(kind=c_char), intent(in) :: name(*)
+            integer(c_size_t), value :: size
             type(error_t) :: err
         end function
         integer(c_int) function c_mark(ctx, step, err) bind(c, name="rngckpt_mark")
@@ -230,6 +238,16 @@ contains
         character(*), intent(in) :: checkpoint
         integer(c_int64_t), intent(in) :: step
         code = c_restore(self%ctx, trim(checkpoint)//c_null_char, step, self%err)
+    end function
+
+    ! Pass c_loc(x) and c_sizeof(x), as for rngckpt_add_bytes.
+    integer function rngckpt_fingerprint(self, step, name, data, size) result(code)
+        type(rngckpt_t), intent(inout) :: self
+        integer(c_int64_t), intent(in) :: step
+        character(*), intent(in) :: name
+        type(c_ptr), intent(in) :: data
+        integer(c_size_t), intent(in) :: size
+        code = c_fingerprint(self%ctx, step, trim(name)//c_null_char, data, size, self%err)
     end function
 
     integer function rngckpt_mark(self, step) result(code)

@@ -34,7 +34,8 @@ enum rngckpt_code {
     RNGCKPT_ERR_GENERATOR = 10, /* a generator is missing, is of another kind, or refused its state */
     RNGCKPT_ERR_EXCHANGE = 11,  /* the ranks cannot reach each other; later collective calls fail at once */
     RNGCKPT_ERR_TIMEOUT = 12,   /* a rank did not arrive in time; later collective calls fail at once */
-    RNGCKPT_ERR_BUSY = 13       /* another live context writes under this name in this directory */
+    RNGCKPT_ERR_BUSY = 13,      /* another live context writes under this name in this directory */
+    RNGCKPT_ERR_INEXACT = 14    /* the resume is not exact, and RNGCKPT_STRICT is set */
 };
 
 typedef struct rngckpt_error {
@@ -85,6 +86,9 @@ typedef struct rngckpt_options {
     /* Receives what the user must know although the call succeeds. Default: a line on standard error. */
     void (*warn)(void *arg, const char *text);
     void *warn_arg;
+    /* On rank 0, receives `warn_arg` and the verdict on a resume; `fine` is 0 for "not exact". Default: standard error.
+     */
+    void (*verdict)(void *arg, int fine, const char *text);
 } rngckpt_options_t;
 
 typedef struct rngckpt_info {
@@ -171,6 +175,15 @@ RNGCKPT_API int rngckpt_restore_memory(rngckpt_t *ctx, const void *manifest, siz
  * resized job has gained it. Otherwise NULL. */
 RNGCKPT_API const uint8_t *rngckpt_new_rank_seed(const rngckpt_t *ctx);
 
+/* ---- Checking a resume. Rank 0 gives one verdict on each: verified, not exact, or unchecked. ---- */
+
+/* Name some data of this step, such as its result. In the five steps after a save it is digested, together with the
+ * registered states, and kept in the job's directory; in other steps the call does nothing. A resume that repeats those
+ * steps compares them. Collective: all ranks call it in the same steps, and they talk only in those that are repeated.
+ * Returns RNGCKPT_ERR_INEXACT if they differ and RNGCKPT_STRICT is set. */
+RNGCKPT_API int rngckpt_fingerprint(rngckpt_t *ctx, int64_t step, const char *name, const void *data, size_t size,
+                                    rngckpt_error_t *err);
+
 /* ---- Marks: each rank at its own pace. None of these calls is collective. ---- */
 
 /* Copy the registered states to memory that outlives the task. The plugin stores the last complete mark in the job's
@@ -211,6 +224,7 @@ typedef struct rngckpt_entry {
     uint32_t saved_world_size; /* differs from the context's only after a resize */
     size_t count;
     const rngckpt_state_t *states; /* sorted by name; none on a rank that a resized job has gained */
+    uint32_t same_job;             /* this Slurm job saved it */
 } rngckpt_entry_t;
 
 /* Add a copy of one state to the next save only. If this fails, so does the next collective call. */
@@ -273,6 +287,71 @@ RNGCKPT_API int rngckpt_poll(rngckpt_t *ctx, uint32_t flags, uint64_t *events, i
  * unless it comes from the process `owner`. Then exit with status 0. */
 RNGCKPT_API void rngckpt_shield(int owner);
 
+/* ---- For bindings that follow a training loop, and so check its resumes with no call in the program. ---- */
+
+/* Of two that differ in one step, the earlier is named as the cause. */
+enum rngckpt_subject {
+    RNGCKPT_BATCH,
+    RNGCKPT_GENERATORS,
+    RNGCKPT_REGISTERED,
+    RNGCKPT_WEIGHTS, /* from here to RNGCKPT_ATTRIBUTE: the state between two steps */
+    RNGCKPT_BUFFERS,
+    RNGCKPT_PARAMETER_ORDER,
+    RNGCKPT_OPTIMIZER,
+    RNGCKPT_RATES,
+    RNGCKPT_ATTRIBUTE,
+    RNGCKPT_DATA,
+    RNGCKPT_LOSS,
+    RNGCKPT_GRADIENTS,
+    RNGCKPT_NEW_WEIGHTS
+};
+
+typedef struct rngckpt_digest {
+    uint32_t subject;
+    const char *name; /* may be "" */
+    const void *data; /* the thing itself, or any digest of it */
+    size_t size;
+} rngckpt_digest_t;
+
+/* What the caller knows against a resume, without comparing. */
+enum rngckpt_doubt {
+    RNGCKPT_NO_DOUBT,
+    RNGCKPT_POSSIBLE, /* the verdict only mentions it */
+    RNGCKPT_LIKELY,   /* not exact, unless repeated steps are identical */
+    RNGCKPT_CERTAIN
+};
+
+typedef struct rngckpt_check {
+    size_t size;
+    int64_t step;
+    const rngckpt_digest_t *digests; /* of the state as it is now */
+    size_t count;
+    uint32_t may_wait; /* the program may still load its model and optimizer, and rngckpt_end_step will be called */
+    uint32_t doubt;    /* only rank 0's counts */
+    uint32_t doubt_rank;
+    const char *reason; /* for the doubt, with its remedy */
+} rngckpt_check_t;
+
+/* Add the digests of the state to the next save, as rngckpt_put does. */
+RNGCKPT_API int rngckpt_put_digests(rngckpt_t *ctx, const rngckpt_digest_t *digests, size_t count,
+                                    rngckpt_error_t *err);
+
+/* Begin to check the resume from the last fetch, once its states are set. Collective. */
+RNGCKPT_API int rngckpt_check(rngckpt_t *ctx, const rngckpt_check_t *check, rngckpt_error_t *err);
+
+/* 1 if the present step's fingerprints are wanted. */
+RNGCKPT_API int rngckpt_is_checking(const rngckpt_t *ctx);
+
+/* Add a fingerprint to `step`, ahead of the calls of rngckpt_fingerprint there, or with RNGCKPT_ANY_STEP to the step
+ * that rngckpt_end_step will end. Of the state between two steps, only that before the first is kept. */
+RNGCKPT_API int rngckpt_note(rngckpt_t *ctx, int64_t step, const rngckpt_digest_t *item, rngckpt_error_t *err);
+
+/* End the present step. Steps are counted from the save. Collective, as rngckpt_fingerprint is. */
+RNGCKPT_API int rngckpt_end_step(rngckpt_t *ctx, rngckpt_error_t *err);
+
+/* Say that later steps belong to another run. A verdict that is pending is given now. Call it on all ranks. */
+RNGCKPT_API void rngckpt_end_checks(rngckpt_t *ctx);
+
 /* ---- For frameworks that resume by themselves. ----
  *
  * A job may hold many runs, and each must find its own checkpoints when the job starts again. A process claims an
@@ -290,6 +369,7 @@ typedef struct rngckpt_policy {
     uint32_t asked;        /* the flag or the user has named a directory */
     uint32_t resume;       /* RNGCKPT_RESUME */
     double every;          /* RNGCKPT_EVERY: the most seconds between two checkpoints, or 0 */
+    uint32_t rehearsal;    /* `rng-ckpt rehearse` runs the program, which is to save once, early, and never again */
 } rngckpt_policy_t;
 
 /* Read from the environment. */

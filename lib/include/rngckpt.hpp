@@ -12,6 +12,7 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <typeinfo>
 
 namespace rngckpt
@@ -114,6 +115,23 @@ template <class T> int add(rngckpt_t *ctx, const char *name, T &object, rngckpt_
     const rngckpt_generator_t generator = {sizeof generator, kind.c_str(), detail::get<T>, detail::set<T>,
                                            detail::seed<T>};
     return rngckpt_add_generator(ctx, name, &generator, &object, err);
+}
+
+// Fingerprint the elements of a vector, an array or a string. They must hold no pointer and no padding.
+template <class T>
+auto fingerprint(rngckpt_t *ctx, std::int64_t step, const char *name, const T &items, rngckpt_error_t *err = nullptr)
+    -> decltype(items.data(), 0)
+{
+    return rngckpt_fingerprint(ctx, step, name, items.data(), items.size() * sizeof *items.data(), err);
+}
+
+// Fingerprint one number.
+template <class T, class = typename std::enable_if<std::is_arithmetic<T>::value>::type>
+int fingerprint(rngckpt_t *ctx, std::int64_t step, const char *name, T value, rngckpt_error_t *err = nullptr)
+{
+    // A long double has padding.
+    const typename std::conditional<std::is_same<T, long double>::value, double, T>::type plain = value;
+    return rngckpt_fingerprint(ctx, step, name, &plain, sizeof plain, err);
 }
 
 } // namespace rngckpt

@@ -38,6 +38,10 @@ void head_write(const head_t *head, const char *format, bytes_t *out)
         bytes_add_text(out, ",\"run\":");
         jsonx_add(out, json_string(head->run));
     }
+    if (head->checks[0]) {
+        bytes_add_text(out, ",\"checks\":");
+        jsonx_add(out, jsonx_lossy(head->checks));
+    }
     bytes_add_text(out, ",\"ranks\":[\n");
 }
 
@@ -79,6 +83,7 @@ int head_read(const json_t *root, const char *format, head_t *head, rngckpt_erro
         head->job.restart = (uint32_t)number;
     copy_text(head->exchange, sizeof head->exchange, root, "exchange");
     copy_text(head->run, sizeof head->run, root, "run");
+    copy_text(head->checks, sizeof head->checks, root, "checks");
     copy_text(head->time, sizeof head->time, root, "time");
     copy_text(head->replaces.text, sizeof head->replaces.text, root, "replaces");
     copy_text(head->follows.text, sizeof head->follows.text, root, "follows");

@@ -26,6 +26,7 @@ typedef struct {
     job_t job;
     char time[32];
     char run[64];     /* the id of the run that resumes from it by itself, or "" */
+    char checks[600]; /* the folder that has the fingerprints of the next steps, or "" */
     stamp_t replaces; /* the checkpoint that had this name at the save, and was still to be overwritten */
     stamp_t follows;  /* or, if the program writes before it saves, the checkpoint that it had just written */
 } head_t;

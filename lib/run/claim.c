@@ -303,7 +303,7 @@ static int find_group(claim_t *claim, const char *outer, const char *place, rngc
     if (!run->settings.dir.text[0])
         return error_set(err, RNGCKPT_ERR_USAGE, "a run needs the job's directory; set RNGCKPT_DIR");
     if (!outer) {
-        if (job->id[0])
+        if (job->id[0] && !run->settings.rehearsal) /* each of its commands is a new start */
             text_format(run->start, sizeof run->start, "%s-%u", job->id, job->restart);
         if (place && !strchr(place, '/') && !strchr(run->start, '/') &&
             text_format(claim->group, sizeof claim->group, RUNS_FOLDER "/%s-%s", name, place))

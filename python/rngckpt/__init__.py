@@ -6,10 +6,10 @@ Importing this package loads neither librngckpt nor any framework.
 import importlib
 from typing import Any
 
-from ._api import latest, register, restore, save, should_stop
+from ._api import fingerprint, latest, register, restore, save, should_stop
 from ._base.errors import Error, ResumeWarning
 
-__all__ = ["Error", "ResumeWarning", "latest", "register", "restore", "save", "should_stop"]
+__all__ = ["Error", "ResumeWarning", "fingerprint", "latest", "register", "restore", "save", "should_stop"]
 
 _FRAMEWORKS = ("accelerate", "fabric", "lightning", "pytorch", "transformers")
 

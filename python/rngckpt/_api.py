@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Union
 from ._base.errors import Error
 from ._generators import registry
 from ._native import signals
-from ._session.stores import Beside
+from ._session.stores import Beside, checked_step
 from ._torch.tracking import program
 
 Checkpoint = Union[str, bytes, "os.PathLike[str]", "os.PathLike[bytes]", None]
@@ -59,6 +59,16 @@ def restore(checkpoint: Checkpoint, step: int | None = None) -> int | None:
     checkpoint has no manifest, or in place of the error under RNGCKPT_ON_MISMATCH=warn.
     """
     return program.restore(Beside(checkpoint), step)
+
+
+def fingerprint(step: int, name: str, data: Any) -> None:
+    """Name some data of this step, for the check of a resume: bytes, numbers, arrays, tensors or containers of those.
+
+    It is read only in the few steps after a save or a resume. A loop that is tracked needs no such call.
+    """
+    if not isinstance(name, str) or not name:
+        raise Error(f"a fingerprint's name is a text, not {name!r:.80}")
+    program.fingerprint_value(checked_step(step), name, data)
 
 
 def should_stop() -> bool:

@@ -96,7 +96,7 @@ take() { id=$(<"$1.id"); }
     start linuxproc --rng-ckpt -N2 -n2 "srun ./wrapper driver listen,-,2000,0,$pace print"
     start script --rng-ckpt 'stopper; echo afterwards'
     start marks --rng-ckpt -N2 -n2 'srun ./wrapper stopper marks'
-    HYDRA_IFACE=lo start mpich --rng-ckpt -N2 -n2 'mpiexec.mpich stopper; echo afterwards'
+    HYDRA_IFACE=lo start mpich --rng-ckpt -N2 -n2 'mpiexec.mpich stopper && echo afterwards' # a requeue can fail it first
     start batch --rng-ckpt -N2 -n2 'srun stopper; echo afterwards'
     for name in cgroup linuxproc script marks mpich batch; do listening 1 $name.out; done
     for name in cgroup marks mpich; do signal_as_cgroup USR1 "$(<$name.id)"; done

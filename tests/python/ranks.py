@@ -3,10 +3,12 @@
 import contextlib
 import ctypes
 import gc
+import json
 import multiprocessing
 import os
 import pickle
 import signal
+import subprocess
 import tempfile
 import time
 import traceback
@@ -46,6 +48,16 @@ def heard():
             yield texts
         finally:
             texts += [str(each.message) for each in caught if each.category is rngckpt.ResumeWarning]
+
+
+CHECKED = {"RNGCKPT_DIR": "job", "RNGCKPT_RESUME": "never"}  # an environment in which repeated steps are compared
+
+
+def resumes(directory="job"):
+    done = subprocess.run(["rng-ckpt", "status", "--json", directory], capture_output=True, check=False)
+    found = json.loads(done.stdout)["resumes"]
+    assert done.returncode == any(each["verdict"] == "not exact" for each in found)
+    return found
 
 
 def _rank_main(rank, size, directory, function, args, environment):

@@ -43,12 +43,13 @@ def assert_exact(case, directory):
         without, diverging = cases.check_here(case, plain, directory / "plain", _first)
         return whole, without, outcomes, diverging
 
-    wholes, withouts, outcomes, diverging = zip(*ranks.run(case.ranks, on_rank))
+    wholes, withouts, outcomes, diverging = zip(*ranks.run(case.ranks, on_rank, environment=ranks.CHECKED))
     assert wholes == withouts, "the callback changed the uninterrupted run"
     assert len({tuple(whole.losses) for whole in wholes}) == case.ranks, "the ranks' streams must differ"
     outcomes = cases.merged(outcomes)
     assert outcomes
     assert [outcome for outcome in outcomes if not outcome.exact or outcome.warnings] == [], case
+    assert "verified" in [each["verdict"] for each in ranks.resumes()]
     assert not cases.merged(diverging)[0].exact, "plain Lightning is exact here, so this shows nothing"
 
 

@@ -60,13 +60,14 @@ def assert_exact(framework, job, directory, control):
         without, diverging = loops.check_here(framework, job, False, directory / "plain", lambda paths: paths[:control])
         return whole, without, outcomes, diverging
 
-    wholes, withouts, outcomes, diverging = zip(*ranks.run(job.ranks, on_rank))
+    wholes, withouts, outcomes, diverging = zip(*ranks.run(job.ranks, on_rank, environment=ranks.CHECKED))
     assert [whole.warnings for whole in wholes] == [[]] * job.ranks
     assert wholes == withouts, "rng-ckpt changed the uninterrupted run"
     assert len({tuple(whole.losses) for whole in wholes}) == job.ranks, "the ranks' streams must differ"
     outcomes = cases.merged(outcomes)
     assert outcomes
     assert [outcome for outcome in outcomes if not outcome.exact or outcome.warnings] == [], job
+    assert "verified" in [each["verdict"] for each in ranks.resumes()]
     assert not control or not all(outcome.exact for outcome in cases.merged(diverging)), "this case shows nothing"
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import io
 import sys
 import warnings
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ class Code(enum.IntEnum):
     GENERATOR = 10
     EXCHANGE = 11
     TIMEOUT = 12
+    INEXACT = 14
 
 
 class Error(RuntimeError):
@@ -57,6 +59,13 @@ def _line(text: str) -> str:
 
 def say(text: str) -> None:
     print(_line(text) + "\n", end="", file=sys.stderr, flush=True)
+
+
+def say_verdict(text: str, fine: bool) -> None:
+    """The line is the same either way. A bad one also goes to whatever records warnings."""
+    say(text)
+    if not fine:
+        warnings.showwarning(ResumeWarning(_line(text)), ResumeWarning, "rngckpt", 0, io.StringIO(), line="")
 
 
 def warn(text: str) -> None:

@@ -102,15 +102,16 @@ class Patches(contextlib.ExitStack):
         self.guard = guard
         self._run = guard.always if always else guard.around
 
-    def wrap(self, owner: Any, name: str, wrapper: Function, subject: Any = None) -> None:
+    def wrap(self, owner: Any, name: str, wrapper: Function, subject: Any = None, home: Any = None) -> None:
         """`wrapper` gets the original, then its arguments.
 
-        For a static method or a module's function, `subject` is the first argument of the calls to wrap.
+        For a static method or a module's function, `subject` is the first argument of the calls to wrap. `home` is a
+        base class whose method is meant, although the owner's class overrides it.
         """
         guarded, present = functools.partial(self._run, wrapper), getattr(owner, name)
         homes = [owner] if isinstance(owner, types.ModuleType) else type(owner).__mro__
-        home = next((each for each in homes if name in vars(each)), None)
-        function = getattr(present, "__func__", None) if subject is None else present
+        function = getattr(home, name) if home else getattr(present, "__func__", None) if subject is None else present
+        home = home or next((each for each in homes if name in vars(each)), None)
         if home is None or not isinstance(function, types.FunctionType) or function is not getattr(home, name):
             assign_item(vars(owner), name, _OnInstance(guarded, present), self)
             return

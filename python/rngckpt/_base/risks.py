@@ -18,6 +18,14 @@ class Reason(enum.Enum):
     NOT_SAVED = "{} is not in the checkpoint", "resume the program that saved it"
     UNMATCHED = "{} is in the checkpoint, but not in the program", "create it before training"
     SETTINGS = "{}", "resume with the settings of the save"
+    CHANGED = (
+        "{} differs from the saved run, so this is a new run from a checkpoint",
+        "to go on with that run, start as it did",
+    )
+    CHANGED_ASIDE = (
+        "{} differs from the saved run",
+        "if training depends on that, this is a new run from a checkpoint",
+    )
     INTERNAL = "rng-ckpt has turned itself off: {}", "use a tested release of the framework, or upgrade rng-ckpt"
     UNSUPPORTED = "{} is not supported", "use DDP or a single device, on CPUs or CUDA"
     THREADS = "trainers in several threads share the global generators", "run each in a process of its own"
@@ -27,7 +35,18 @@ class Reason(enum.Enum):
     # Models.
     UNTRACKED = "{}", "give all models and loaders to one call of track"
     TOO_LARGE = "{} does not fit in the checkpoint", "save right after the optimizer's step, and before validating"
-    OBJECTS = "{} is too large or holds objects", "keep tensors and numbers in it"
+    OBJECTS = (
+        "{} has changed, and is too large or holds what cannot be stored",
+        "save it with the checkpoint yourself, or keep tensors and numbers in it",
+    )
+    DYNAMIC_SHAPES = (
+        "torch.compile has turned to dynamic shapes, and a new process begins with other kernels",
+        "give it dynamic=False, or set drop_last=True",
+    )
+    RNN_DROPOUT = (
+        "cuDNN keeps the state of an RNN's dropout to itself",
+        "use single layers with nn.Dropout between them",
+    )
     COMM_HOOK = "the {} of DDP's communication hook is not saved", "use a hook without state"
     STATIC_GRAPH = "DDP's buckets cannot be rebuilt under static_graph=True", "turn it off"
     BUCKETS = "DDP's buckets differ from those of the save", "resume the same model, before its first step"
@@ -42,7 +61,6 @@ class Reason(enum.Enum):
         "{} may keep its position between epochs",
         "reset it in __iter__, or give the dataset a state under StatefulDataLoader",
     )
-    MUTATED = "{} is changed in place, and is too large or holds objects", "shuffle a copy of it"
     SHARED_WORKERS = "the persistent workers of {} are also iterated outside training", "use another loader for that"
     HIDDEN_WORKERS = "the workers of {} cannot be followed", "turn persistent_workers off, or use a plain DataLoader"
     OUT_OF_ORDER = "in_order=False makes the order of {} a matter of timing", "leave it True"
@@ -50,6 +68,7 @@ class Reason(enum.Enum):
     EPOCH_UNKNOWN = "{}", "call its set_epoch(epoch) at the start of each epoch"
     EPOCH_DROPPED = "{}", "go on with that epoch"
     # Lightning.
+    NEW_STAGE = "{}, so this is a new run from a checkpoint", "to go on with the saved run, undo that"
     SAVED_IN_STEP = (
         "it was saved from {}, where the loop cannot be taken up again",
         "save from on_train_batch_end, on_validation_end or on_train_epoch_end",
@@ -75,6 +94,22 @@ class Reason(enum.Enum):
     def __call__(self, subject: str = "") -> Risk:
         cause, remedy = self.value
         return Risk(f"[{self.code}] {cause.format(subject)}; {remedy}")
+
+
+class Doubt(enum.IntEnum):
+    """`enum rngckpt_doubt`"""
+
+    NONE = 0
+    POSSIBLE = 1
+    LIKELY = 2
+    CERTAIN = 3
+
+
+def doubt_of(risk: str) -> Doubt:
+    """Repeated steps can show that some did not matter."""
+    lesser = {Reason.CHANGED_ASIDE: Doubt.POSSIBLE}
+    lesser |= dict.fromkeys((Reason.SETTINGS, Reason.CHANGED, Reason.OBJECTS, Reason.DYNAMIC_SHAPES), Doubt.LIKELY)
+    return next((doubt for reason, doubt in lesser.items() if risk.startswith(f"[{reason.code}]")), Doubt.CERTAIN)
 
 
 class Inexact(Error):

@@ -48,4 +48,20 @@ def rebuild(name: str, shape: list[int], device: str, data: bytes, layout: list[
         if 1 + sum((size - 1) * step for size, step in zip(shape, layout)) != tensor.numel():
             raise ValueError("a tensor's strides do not fit its shape")
         tensor = torch.empty_strided(shape, layout, dtype=dtype, device="cpu").copy_(tensor)
-    return tensor.cuda() if device == "cuda" and torch.cuda.is_available() else tensor
+    return tensor if device == "cpu" else tensor.to(device_here(device))
+
+
+def device_here(saved: str) -> Any:
+    """The device itself if this process uses it, or else the current one of its type, or else the CPU."""
+    torch = sys.modules["torch"]
+    device = torch.device(saved)
+    backend = getattr(torch, device.type, None)
+    if not (hasattr(backend, "is_available") and backend.is_available()):  # type: ignore[union-attr]
+        return torch.device("cpu")
+    return device if device.type == "cuda" and device.index in cuda_devices() else torch.device(device.type)
+
+
+def cuda_devices() -> list[int]:
+    """Those on which this process has had a tensor. Asking starts nothing on the others."""
+    cuda = sys.modules["torch"].cuda
+    return [i for i in range(cuda.device_count()) if cuda.max_memory_reserved(i)] if cuda.is_initialized() else []

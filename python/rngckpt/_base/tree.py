@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import enum
 import importlib
 import json
 import operator
@@ -13,7 +14,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from . import tensors
+from . import plain, tensors
 from .errors import Code, Error
 
 KIND = "rngckpt.tree.1"
@@ -23,7 +24,8 @@ _FACTORIES = {each.__name__: each for each in (bool, int, float, str, list, dict
 
 
 class _Encoder:
-    def __init__(self) -> None:
+    def __init__(self, objects: bool) -> None:
+        self.objects = objects
         self.offsets: dict[bytes, int] = {}
         self.size = 0
 
@@ -41,28 +43,32 @@ class _Encoder:
             return {"bytes": self.span(value)}
         if isinstance(value, (list, tuple, Mapping)):
             if isinstance(value, Mapping):
-                plain: Any = {"dict": [[self.node(key), self.node(item)] for key, item in value.items()]}
+                body: Any = {"dict": [[self.node(key), self.node(item)] for key, item in value.items()]}
             else:
                 items = [self.node(item) for item in value]
-                plain = items if isinstance(value, list) else {"tuple": items}
+                body = items if isinstance(value, list) else {"tuple": items}
             if cls in (list, tuple, dict):
-                return plain
-            return {"class": [cls.__module__, cls.__qualname__, plain, self.details(value)]}
+                return body
+            return {"class": [cls.__module__, cls.__qualname__, body, self.details(value)]}
         if cls in (set, frozenset):
             return {cls.__name__: [self.node(item) for item in sorted(value, key=repr)]}
         if cls is collections.deque:
             return {"deque": [[self.node(item) for item in value], value.maxlen]}
         numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
         if numpy and isinstance(value, (numpy.ndarray, numpy.generic)) and _DTYPE.fullmatch(value.dtype.str):
-            body = [value.dtype.str, value.shape, self.span(value.tobytes())] + ["F"] * value.flags.fnc
-            return {"ndarray" if isinstance(value, numpy.ndarray) else "scalar": body}
+            array = [value.dtype.str, value.shape, self.span(value.tobytes())] + ["F"] * value.flags.fnc
+            return {"ndarray" if isinstance(value, numpy.ndarray) else "scalar": array}
         if torch and isinstance(value, torch.Tensor) and value.is_sparse:
             # Coalescing would change the order of later sums.
             return {"sparse": [self.node(value._indices()), self.node(value._values()), list(value.shape)]}
         if tensors.is_dense(value):
             dtype, data = str(value.dtype).rpartition(".")[2], self.span(tensors.to_bytes(value))
             layout = [tensors.strides(value)] if value.ndim > 1 else []
-            return {"tensor": [dtype, list(value.shape), value.device.type, data, *layout]}
+            return {"tensor": [dtype, list(value.shape), str(value.device), data, *layout]}
+        if self.objects and isinstance(value, enum.Enum):
+            return {"member": [cls.__module__, cls.__qualname__, value.name]}
+        if self.objects and plain.is_record_class(cls):
+            return {"object": [cls.__module__, cls.__qualname__, self.node(plain.attributes(value))]}
         raise Error(
             f"a {cls.__name__} cannot be saved; use numbers, strings, bytes, arrays, tensors, and lists, tuples, "
             "sets, deques and dicts of those"
@@ -78,17 +84,39 @@ class _Encoder:
         return self.node(details)
 
 
-def encode(value: Any) -> bytes:
-    encoder = _Encoder()
+def encode(value: Any, objects: bool = False) -> bytes:
+    """With `objects`, those that are no more than their attributes are allowed too."""
+    encoder = _Encoder(objects)
     text = json.dumps(encoder.node(value), separators=(",", ":")).encode()
     return b"".join([_LENGTH.pack(len(text)), text, *encoder.offsets])
 
 
+def _loaded_class(module: str, name: str) -> Any:
+    """One that a function has defined is looked for among those that exist."""
+    with contextlib.suppress(KeyError, AttributeError):
+        return operator.attrgetter(name)(sys.modules[module])
+    classes: list[type] = [object] if "<locals>" in name else []
+    for cls in classes:
+        classes += type.__subclasses__(cls)
+    return next((each for each in reversed(classes) if (each.__qualname__, each.__module__) == (name, module)), None)
+
+
+def _object(module: str, name: str, attributes: dict[str, Any]) -> Any:
+    cls = _loaded_class(module, name)
+    if not plain.is_record_class(cls):
+        raise ValueError(f"it holds a {name}, and the program has no such plain class")
+    value = cls.__new__(cls)
+    for key, item in attributes.items():
+        if key in plain.slots(cls):
+            plain.slots(cls)[key].__set__(value, item)
+        else:
+            object.__getattribute__(value, "__dict__")[key] = item
+    return value
+
+
 def _subclass(module: str, name: str, plain: Any, details: dict[str, Any]) -> Any:
     """Fill an instance of a class that is loaded already, through its builtin base: none of its own code runs."""
-    cls: Any = None
-    with contextlib.suppress(KeyError, AttributeError):
-        cls = operator.attrgetter(name)(sys.modules[module])
+    cls = _loaded_class(module, name)
     known = isinstance(cls, type) and issubclass(cls, type(plain))
     if details["fields"] and not (known and list(getattr(cls, "_fields", ())) == details["fields"]):
         cls, known = collections.namedtuple(name.rpartition(".")[2], details["fields"], rename=True), True
@@ -130,6 +158,10 @@ class _Decoder:
             return collections.deque(*body)
         if tag == "class":
             return _subclass(*body)
+        if tag == "object":
+            return _object(*body)
+        if tag == "member":
+            return _loaded_class(*body[:2]).__members__[body[2]]
         if tag in ("ndarray", "scalar"):
             dtype, shape, span, *order = body
             if not _DTYPE.fullmatch(dtype):

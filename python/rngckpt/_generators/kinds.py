@@ -16,6 +16,7 @@ from typing import Any
 from .._base import tensors, tree
 from .._base.errors import Code, Error
 from .._native.context import State
+from . import numba
 
 PYTHON = "python.Random"
 NUMPY_LEGACY = "numpy.RandomState"
@@ -23,7 +24,10 @@ NUMPY = "numpy.Generator"
 NUMPY_BITS = "numpy.BitGenerator"
 TORCH = "torch.Generator."  # followed by the device's type
 
-GLOBAL_NAMES = ("python.random", "numpy.global", "torch.cpu", "torch.cuda")
+NUMBA = "numba.rnd_state"
+
+OTHER_DEVICES = tuple(f"torch.cuda.{index}" for index in range(32))  # "torch.cuda" is the current one
+GLOBAL_NAMES = ("python.random", "numpy.global", "torch.cpu", "torch.cuda", *numba.NAMES, *OTHER_DEVICES)
 
 _TWISTER = struct.Struct("<625I?d")  # the words and their position, then the cached Gaussian if there is one
 
@@ -42,6 +46,8 @@ def kind_of(generator: Any) -> str | None:
     """The kind of the generator's state, or None if it is no generator that has one."""
     if generator is random or isinstance(generator, random.Random):
         return None if isinstance(generator, random.SystemRandom) else PYTHON
+    if isinstance(generator, numba.Twister):
+        return NUMBA
     if (torch := sys.modules.get("torch")) and isinstance(generator, torch.Generator):
         return TORCH + str(generator.device.type)
     if numpy := sys.modules.get("numpy.random"):
@@ -67,6 +73,8 @@ def read(generator: Any) -> State:
     if kind == PYTHON:
         _, words, gauss = generator.getstate()
         return kind, _TWISTER.pack(*words, gauss is not None, 0.0 if gauss is None else gauss)
+    if kind == NUMBA:
+        return kind, generator.read()
     if kind == NUMPY_LEGACY:
         return kind, tree.encode(generator.get_state(legacy=False))
     if kind.startswith(TORCH):
@@ -91,8 +99,11 @@ def write(generator: Any, state: State) -> None:
     if kind == PYTHON:
         *words, has_gauss, gauss = _TWISTER.unpack(data)
         generator.setstate((3, tuple(words), gauss if has_gauss else None))
+    elif kind == NUMBA:
+        generator.write(data)
     elif kind.startswith(TORCH):
-        generator.set_state(tensors.from_bytes(data))
+        if read(generator) != state:  # setting even the same state makes cuDNN's RNN dropout draw a new seed
+            generator.set_state(tensors.from_bytes(data))
     elif kind == NUMPY_LEGACY:
         saved = tree.decode(data)
         replaceable = generator is sys.modules["numpy.random"]
@@ -132,7 +143,7 @@ def seed(generator: Any, name: str, rank_seed: bytes) -> None:
     digest = hashlib.sha256(rank_seed + name.encode()).digest()
     number = int.from_bytes(digest, "little")
     kind = kind_of(generator) or ""
-    if kind == PYTHON:
+    if kind in (PYTHON, NUMBA):
         generator.seed(number)
     elif kind.startswith(TORCH):
         generator.manual_seed(number % 2**63)
@@ -161,5 +172,7 @@ def process_wide(wanted: Iterable[str] = ()) -> dict[str, Any]:
         if "torch.cuda" in wanted and torch.cuda.is_available():
             torch.cuda.init()
         if torch.cuda.is_initialized():
+            others = dict(zip(OTHER_DEVICES, torch.cuda.default_generators))
             found["torch.cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
-    return found
+            found |= {name: each for name, each in others.items() if each is not found["torch.cuda"]}
+    return found | numba.generators(wanted)

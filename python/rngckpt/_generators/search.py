@@ -67,7 +67,7 @@ def _names_used(code: types.CodeType) -> Iterator[str]:
             yield from _names_used(constant)
 
 
-def _methods(cls: type) -> list[types.FunctionType]:
+def methods(cls: type) -> list[types.FunctionType]:
     own = [base for base in cls.__mro__ if _package(base) not in _LIBRARIES]
     members = [inner for base in own for outer in vars(base).values() for inner in _unwrapped(outer)]
     return [member for member in members if isinstance(member, types.FunctionType)]
@@ -171,7 +171,7 @@ class Search:
                     yield f"{base.__name__}.{name}", vars(base), name
         if id(cls) not in self._seen:
             self._seen[id(cls)] = cls
-            for method in _methods(cls):
+            for method in methods(cls):
                 yield from self._globals(method)
 
     def _globals(self, function: types.FunctionType) -> Iterator[tuple[str, Any, Any]]:

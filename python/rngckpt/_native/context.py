@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import enum
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .._base.errors import Code, Error, warn
+from .._base.errors import Code, Error, say_verdict, warn
 from .._base.tensors import memory
 from . import library
 from .exchange import Group, Table
@@ -25,9 +26,40 @@ class Entry(NamedTuple):
     states: States
     resized: bool
     new_rank_seed: bytes | None
+    same_job: bool = False
+
+
+class Subject(enum.IntEnum):
+    """`enum rngckpt_subject`"""
+
+    BATCH = 0
+    GENERATORS = 1
+    REGISTERED = 2
+    WEIGHTS = 3
+    BUFFERS = 4
+    PARAMETER_ORDER = 5
+    OPTIMIZER = 6
+    RATES = 7
+    ATTRIBUTE = 8
+    DATA = 9
+    LOSS = 10
+    GRADIENTS = 11
+    NEW_WEIGHTS = 12
+
+
+class Digest(NamedTuple):
+    subject: Subject
+    name: str
+    data: bytes
+
+
+def _digests(digests: Sequence[Digest]) -> Any:
+    items = (library.Digest(each.subject, library.text(each.name), each.data, len(each.data)) for each in digests)
+    return (library.Digest * len(digests))(*items)
 
 
 _warn = library.WARN(lambda _arg, text: warn(text.decode(errors="replace").removeprefix("rng-ckpt: ")))
+_verdict = library.VERDICT(lambda _arg, fine, text: say_verdict(text.decode(errors="replace"), bool(fine)))
 
 
 class Context:
@@ -37,7 +69,7 @@ class Context:
         self._table = Table(group) if group else None
         self._on_connect = on_connect
         self._failure = library.Failure()
-        options = library.Options(size=ctypes.sizeof(library.Options), flags=flags, warn=_warn)
+        options = library.Options(size=ctypes.sizeof(library.Options), flags=flags, warn=_warn, verdict=_verdict)
         if group and self._table:
             options.exchange = ctypes.pointer(self._table.struct)
             if not os.environ.get("RNGCKPT_TIMEOUT"):
@@ -155,7 +187,7 @@ class Context:
             for state in (entry.states[index] for index in range(entry.count))
         }
         seed = memory(self._lib.rngckpt_new_rank_seed(self._handle), library.SEED_SIZE)
-        return Entry(entry.step, states, entry.saved_world_size != self.world_size, seed or None)
+        return Entry(entry.step, states, entry.saved_world_size != self.world_size, seed or None, bool(entry.same_job))
 
     def forgives(self, error: Error) -> bool:
         """Whether a restore that failed so is only a warning."""
@@ -163,6 +195,34 @@ class Context:
 
     def starting_afresh(self) -> None:
         self._lib.rngckpt_starting_afresh(self._handle)
+
+    # ---- Checking.
+
+    def put_digests(self, digests: Sequence[Digest]) -> None:
+        self._lib.rngckpt_put_digests(self._handle, _digests(digests), len(digests), self._failure)
+
+    def check(self, step: int, digests: Sequence[Digest], may_wait: bool, doubt: int, rank: int, reason: str) -> None:
+        array, size = _digests(digests), ctypes.sizeof(library.Check)
+        self._call(
+            self._lib.rngckpt_check,
+            library.Check(size, step, array, len(digests), may_wait, doubt, rank, library.text(reason)),
+        )
+
+    def is_checking(self) -> bool:
+        return bool(self._lib.rngckpt_is_checking(self._handle))
+
+    def note(self, digests: Sequence[Digest], step: int = library.ANY_STEP) -> None:
+        for each in _digests(digests):
+            self._call(self._lib.rngckpt_note, step, each)
+
+    def fingerprint(self, step: int, name: str, data: bytes) -> None:
+        self._call(self._lib.rngckpt_fingerprint, step, library.text(name), data, len(data))
+
+    def end_step(self) -> None:
+        self._call(self._lib.rngckpt_end_step)
+
+    def end_checks(self) -> None:
+        self._lib.rngckpt_end_checks(self._handle)
 
     # ---- Stopping.
 

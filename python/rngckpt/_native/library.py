@@ -40,6 +40,7 @@ class Buffer(ctypes.Structure):
 
 TRANSFER = CFUNCTYPE(c_int, c_void_p, POINTER(Buffer), POINTER(Buffer), POINTER(Failure))
 WARN = CFUNCTYPE(None, c_void_p, c_char_p)
+VERDICT = CFUNCTYPE(None, c_void_p, c_int, c_char_p)
 CHECK = CFUNCTYPE(c_int, c_void_p, c_char_p)
 
 
@@ -65,6 +66,7 @@ class Options(ctypes.Structure):
         ("flags", c_uint64),
         ("warn", WARN),
         ("warn_arg", c_void_p),
+        ("verdict", VERDICT),
     )
 
 
@@ -87,11 +89,40 @@ class State(ctypes.Structure):
 
 
 class Entry(ctypes.Structure):
-    _fields_ = (("step", c_int64), ("saved_world_size", c_uint32), ("count", c_size_t), ("states", POINTER(State)))
+    _fields_ = (
+        ("step", c_int64),
+        ("saved_world_size", c_uint32),
+        ("count", c_size_t),
+        ("states", POINTER(State)),
+        ("same_job", c_uint32),
+    )
+
+
+class Digest(ctypes.Structure):
+    _fields_ = (("subject", c_uint32), ("name", c_char_p), ("data", c_char_p), ("size", c_size_t))
+
+
+class Check(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("step", c_int64),
+        ("digests", POINTER(Digest)),
+        ("count", c_size_t),
+        ("may_wait", c_uint32),
+        ("doubt", c_uint32),
+        ("doubt_rank", c_uint32),
+        ("reason", c_char_p),
+    )
 
 
 class Policy(ctypes.Structure):
-    _fields_ = (("site_default", c_uint32), ("asked", c_uint32), ("resume", c_uint32), ("every", c_double))
+    _fields_ = (
+        ("site_default", c_uint32),
+        ("asked", c_uint32),
+        ("resume", c_uint32),
+        ("every", c_double),
+        ("rehearsal", c_uint32),
+    )
 
 
 class Trait(ctypes.Structure):
@@ -134,6 +165,13 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "placeholder": (c_int, _CTX, c_char_p, POINTER(Buffer), _ERR),
     "record": (c_int, _CTX, c_char_p, _ERR),
     "starting_afresh": (None, _CTX),
+    "fingerprint": (c_int, _CTX, c_int64, c_char_p, c_char_p, c_size_t, _ERR),
+    "put_digests": (c_int, _CTX, POINTER(Digest), c_size_t, _ERR),
+    "check": (c_int, _CTX, POINTER(Check), _ERR),
+    "is_checking": (c_int, _CTX),
+    "note": (c_int, _CTX, c_int64, POINTER(Digest), _ERR),
+    "end_step": (c_int, _CTX, _ERR),
+    "end_checks": (None, _CTX),
     "shield": (None, c_int),
     "policy": (c_int, POINTER(Policy), _ERR),
     "run_claim": (_RUN, c_char_p, c_char_p, POINTER(Trait), c_size_t, _ERR),

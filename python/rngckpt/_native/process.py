@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from .._base.errors import describe
 from . import library
 from .context import Context
 from .exchange import Group
@@ -33,6 +34,7 @@ class _Process:
         self.signalled = False
         self.postpones = False  # the handlers of signals, until it has saved
         self.guarded = False
+        self.failure: str | None = None  # how it is ending, for the job's journal
 
 
 _process = _Process()
@@ -82,8 +84,11 @@ def _finish() -> None:
     A tracked model keeps those threads alive, and a stop exits right after a barrier. So they get the GIL for a moment,
     and we let go of torch's group.
     """
-    close()
     process = this()
+    error = getattr(sys, "last_value", None)
+    if process.context and (failure := process.failure or (error and describe(error))):
+        process.context.fail(str(failure))
+    close()
     if process.members not in (None, ALONE) and "torch" in sys.modules:
         time.sleep(_SECONDS_FOR_GLOO)
     process.members = None

@@ -37,6 +37,7 @@ class Policy(NamedTuple):
     asked: bool
     resumes: bool  # by itself
     every: float
+    rehearsal: bool
 
 
 def policy() -> Policy:
@@ -44,7 +45,8 @@ def policy() -> Policy:
     if library.load().rngckpt_policy(found, failure):
         raise failure.error()
     asked = bool(found.asked)
-    return Policy(bool(found.site_default), asked, asked and found.resume != _RESUME_NEVER, found.every)
+    resumes = asked and found.resume != _RESUME_NEVER
+    return Policy(bool(found.site_default), asked, resumes, found.every, bool(found.rehearsal))
 
 
 def has_run(checkpoint: str) -> bool:

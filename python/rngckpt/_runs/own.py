@@ -10,20 +10,23 @@ from collections.abc import Callable
 from .._base import files
 from .._base.errors import Error, describe, say
 from .._native.context import Context
-from .._native.run import Run, Stage, Trait
+from .._native.run import Policy, Run, Stage, Trait
 from .._session.session import Session
 from . import launch
 from .launch import Launch
+
+_REHEARSAL_STEP = 3
 
 
 class OwnRun:
     """Only rank 0 has a `record`. `path` is for a checkpoint of our own, and None if the run has no record."""
 
-    def __init__(self, session: Session, every: float) -> None:
+    def __init__(self, session: Session, policy: Policy) -> None:
         self.record: Run | None = None
         self.path: str | None = None
         self.resumed = False
-        self.every = every
+        self.every = policy.every
+        self._steps_to_rehearsal = _REHEARSAL_STEP if policy.rehearsal else None
         self._session = session
         self._saved_at, self._warned = time.monotonic(), False
 
@@ -85,9 +88,19 @@ class OwnRun:
     def saved(self) -> None:
         self._saved_at = time.monotonic()
 
+    def is_rehearsal_due(self) -> bool:
+        """Call it on every rank, once in each step."""
+        if self._steps_to_rehearsal is None or self.resumed:
+            return False
+        self._steps_to_rehearsal -= 1
+        return self._steps_to_rehearsal == 0
+
     def is_due(self) -> bool:
         """True on rank 0, once in each period."""
-        due = bool(self.record and self.every) and time.monotonic() - self._saved_at > self.every
+        due = (
+            bool(self.record and self.every and self._steps_to_rehearsal is None)
+            and time.monotonic() - self._saved_at > self.every
+        )
         if due:
             self.saved()
         return due

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
 from .._base.risks import Risk
+from .._native.context import Digest
 
 Stored = TypeVar("Stored")
 
@@ -21,6 +22,8 @@ class Captured(Generic[Stored]):
     risks: list[Risk] = dataclasses.field(default_factory=list)
     replicas: set[str] = dataclasses.field(default_factory=set)  # data of which the checkpoint has rank 0's copy
     optional: set[str] = dataclasses.field(default_factory=set)  # data that is dropped in silence if room is short
+    warnings: list[Risk] = dataclasses.field(default_factory=list)  # shown at the save; a resume compares digests
+    digests: list[Digest] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass
@@ -30,6 +33,7 @@ class Transaction:
     undo: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
     on_commit: list[Callable[[], None]] = dataclasses.field(default_factory=list)  # these may wait for other ranks
     risks: list[Risk] = dataclasses.field(default_factory=list)
+    digests: list[Callable[[], list[Digest]]] = dataclasses.field(default_factory=list)  # called after the commit
 
 
 class Part(Protocol):

@@ -40,7 +40,7 @@ def set_generators(saved: Saved, generators: Generators) -> list[Risk]:
         return []
     risks = environment.risks(entry.states.get(environment.NAME))
     risks += [Reason.NOT_SAVED(f'"{name}"') for name in generators.found() if name not in entry.states]
-    for name in _write(generators, entry.states):
+    for name in (each for each in _write(generators, entry.states) if each not in kinds.OTHER_DEVICES):
         on_gpu = "the checkpoint was saved on a GPU, and this rank has none"
         risks.append(Reason.SETTINGS(on_gpu) if name == "torch.cuda" else Reason.UNMATCHED(f'"{name}"'))
     return risks

@@ -10,10 +10,11 @@ from typing import Any, Protocol
 from .._base import tree
 from .._base.errors import Code, Error, RestoreError, describe, warn
 from .._base.guard import Guard, is_theirs
-from .._base.risks import Inexact, Reason, Risk
+from .._base.risks import Doubt, Inexact, Reason, Risk, doubt_of
+from .._generators import kinds
 from .._generators.group import Generators
 from .._native import library, process
-from .._native.context import Context
+from .._native.context import Context, Digest, States
 from .._native.run import Run
 from . import restoring
 from .part import Part, Transaction
@@ -31,6 +32,24 @@ class Ranks(Protocol):
         """Whether this is rank 0, without a context."""
 
 
+class Checks(Protocol):
+    """What measures a training loop."""
+
+    may_wait: bool  # the program may load its model after the restore
+
+    def state(self, buffers: bool = True) -> list[Digest]: ...
+
+    def find_optimizers(self) -> None: ...
+
+    def flush(self) -> None:
+        """Before a save: hand over what belongs to the steps before it."""
+
+    def follow(self) -> None:
+        """After a save or a resume."""
+
+    def close(self) -> None: ...
+
+
 class Session:
     """`generators` searches the run anew. `call` is the public function that adds parts, for a message."""
 
@@ -38,6 +57,8 @@ class Session:
         self.parts: dict[str, Part] = {}
         self.guard = Guard(self._on_fault)
         self.generators = generators
+        self.checks: Checks | None = None
+        self.restored: States | None = None  # the global generators after a restore, until a loader is iterated
         self.stopping = False  # the ranks have agreed to stop
         self._ranks, self._call = ranks, call
         self._said: set[str] = set()
@@ -51,8 +72,8 @@ class Session:
             self._said.add(text)
             warn(text)
 
-    def _gathered(self, context: Context) -> tuple[list[str], dict[str, bytes]]:
-        """Every rank's risks, each once and with its ranks unless all have it, and every rank's values."""
+    def _gathered(self, context: Context) -> tuple[dict[str, list[int]], dict[str, bytes]]:
+        """Every rank's risks, each with its ranks, and every rank's values."""
         ranks: dict[str, list[int]] = {}
         values = {}
         for rank, message in context.received():
@@ -60,12 +81,12 @@ class Session:
             values.update(own)
             for risk in dict.fromkeys(risks):
                 ranks.setdefault(risk, []).append(rank)
+        return ranks, values
 
-        def label(these: list[int]) -> str:
-            listed = ", ".join(map(str, these[:4])) + (f" and {len(these) - 4} more" if these[4:] else "")
-            return "" if len(these) == context.world_size else f"rank{'s' * (len(these) > 1)} {listed}: "
-
-        return [label(these) + risk for risk, these in ranks.items()], values
+    @staticmethod
+    def _labelled(risk: str, ranks: list[int], context: Context) -> str:
+        listed = ", ".join(map(str, ranks[:4])) + (f" and {len(ranks) - 4} more" if ranks[4:] else "")
+        return risk if len(ranks) == context.world_size else f"rank{'s' * (len(ranks) > 1)} {listed}: {risk}"
 
     # ---- Failing together.
 
@@ -158,6 +179,10 @@ class Session:
                 store.check()
                 number, snapshot = checked_step(step), (capture or self.capture)()
                 digests = snapshot.digests()
+                measured = list(snapshot.checked)
+                if self.checks and not self.guard.off:
+                    self.checks.flush()
+                    measured += self.checks.state(buffers=not snapshot.is_stale)
             first = context.broadcast(tree.encode(digests) if digests and context.rank == 0 else b"")
             with self._locally(context):
                 states, values, risks = snapshot.pack(
@@ -166,10 +191,12 @@ class Session:
                 if risks or values:
                     context.send(tree.encode([risks, values]))
                 context.put(states)
+                context.put_digests(measured)
             store.write(context, number)
+            self._follow()
             if context.rank == 0:
                 everyones, values = self._gathered(context)
-                self.warn(AT_SAVE, *everyones, once=True)
+                self.warn(AT_SAVE, *(self._labelled(*each, context) for each in everyones.items()), once=True)
                 try:
                     store.finish(context, values)
                 except Error as error:
@@ -208,7 +235,7 @@ class Session:
             self._ranks.context().starting_afresh()
 
     @contextlib.contextmanager
-    def _refusing(self) -> Iterator[Context]:
+    def _refusing(self, step: Any = None) -> Iterator[Context]:
         """The policy for a failed restore: it raises, unless C forgives it or rng-ckpt has just turned off."""
         was_off, context = self.guard.off, None
         try:
@@ -219,7 +246,11 @@ class Session:
                 return
             if context is None or not context.forgives(error):
                 raise RestoreError(str(error), error.code, error.rank) from None
-            self.warn(AT_RESUME, (Reason.NO_STATES if error.code == Code.NONE else Reason.NOT_RESTORED)(str(error)))
+            risk = (Reason.NO_STATES if error.code == Code.NONE else Reason.NOT_RESTORED)(str(error))
+            if step is None:
+                self.warn(AT_RESUME, risk)
+            else:
+                self.give_up(step, risk)
 
     def _fetch(self, context: Context, store: Store, step: Any) -> Saved:
         """What a rank fails to unpack fails the next collective call."""
@@ -232,9 +263,14 @@ class Session:
             saved = unpack(saved.entry, store)
         return saved
 
-    def load(self, store: Store, step: Any = None, check: Callable[[Saved], None] | None = None) -> Saved | None:
-        """Verify a checkpoint now, for `apply` to restore later. `check` may raise `Inexact` to give up the parts."""
-        with self._refusing() as context:
+    def load(
+        self, store: Store, step: Any = None, check: Callable[[Saved], None] | None = None, said_step: Any = None
+    ) -> Saved | None:
+        """Verify a checkpoint now, for `apply` to restore later. `check` may raise `Inexact` to give up the parts.
+
+        `said_step` is only for the verdict, if the manifest cannot be read.
+        """
+        with self._refusing(said_step if step is None else step) as context:
             saved = self._fetch(context, store, step)
             with self._locally(context):
                 try:
@@ -247,7 +283,7 @@ class Session:
 
     def apply(self, saved: Saved, prepare: Callable[[], None] | None = None) -> bool:
         """Restore every rank, or change none. `prepare` is local work that has to succeed on all ranks first."""
-        with self._refusing() as context:
+        with self._refusing(saved.entry.step) as context:
             if prepare:
                 with self._locally(context):
                     prepare()
@@ -258,7 +294,7 @@ class Session:
 
     def restore(self, store: Store, step: Any = None) -> int | None:
         """`load` and `apply` in one, and in fewer rounds. Return the step."""
-        with self._refusing() as context:
+        with self._refusing(step) as context:
             saved = self._fetch(context, store, step)
             self._apply(context, saved)
             return saved.entry.step
@@ -291,5 +327,71 @@ class Session:
                     generators.refresh()
                     set_generators([*saved.risks, *transaction.risks])
                 context.all(True)
+            self._check(context, saved.entry.step, transaction)
             transaction.undo.pop_all()
-        self.warn(AT_RESUME, *self._gathered(context)[0])
+        self.restored = {name: state for name, state in saved.entry.states.items() if name in kinds.GLOBAL_NAMES}
+        self._follow()
+
+    # ---- Checking.
+
+    def _check(self, context: Context, step: int, transaction: Transaction) -> None:
+        """The verdict names the gravest risk first, and its first rank."""
+        digests: list[Digest] = []
+        with self.guard:
+            digests += [digest for each in transaction.digests for digest in each()]
+            if self.checks and not self.guard.off:
+                self.checks.find_optimizers()
+                digests += self.checks.state()
+        ranks = self._gathered(context)[0]
+        risks = sorted(ranks, key=doubt_of, reverse=True)
+        doubt, rank = (doubt_of(risks[0]), ranks[risks[0]][0]) if risks else (Doubt.NONE, 0)
+        reason = ". ".join([*risks[:1], *(self._labelled(each, ranks[each], context) for each in risks[1:])])
+        context.check(step, digests, bool(self.checks and self.checks.may_wait and digests), doubt, rank, reason)
+
+    def give_up(self, step: Any, risk: Risk) -> None:
+        """Give the verdict on a resume for which nothing is restored."""
+        with self._strictly() as context:
+            context.check(checked_step(step), [], False, Doubt.CERTAIN, 0, risk)
+
+    @contextlib.contextmanager
+    def _strictly(self) -> Iterator[Context]:
+        """A check fails the job only under RNGCKPT_STRICT."""
+        with process.this().lock:
+            try:
+                yield self._ranks.context()
+            except Error as error:
+                if error.code == Code.INEXACT:
+                    raise RestoreError(str(error), error.code, error.rank) from None
+
+    def _follow(self) -> None:
+        with self.guard:
+            if self.checks and not self.guard.off:
+                self.checks.follow()
+
+    def is_checking(self) -> bool:
+        context = process.this().context
+        return bool(context and context.is_checking())
+
+    def note(self, digests: Sequence[Digest], step: int = library.ANY_STEP) -> None:
+        if digests and self.is_checking():
+            with self._strictly() as context:
+                context.note(digests, step)
+
+    def fingerprint(self, step: int, name: str, data: bytes) -> None:
+        with process.this().lock:
+            self._ranks.context().fingerprint(step, name, data)
+
+    def end_step(self) -> bool:
+        """Return whether the next step's fingerprints are wanted too."""
+        if self.is_checking():
+            with self._strictly() as context:
+                context.end_step()
+        return self.is_checking()
+
+    def end_checks(self) -> None:
+        """Not collective. Later steps belong to another run."""
+        with process.this().lock:
+            if self.checks:
+                self.checks.close()
+            if context := process.this().context:
+                context.end_checks()

@@ -17,7 +17,7 @@ from .._base.guard import is_theirs
 from .._base.risks import Inexact, Reason, Risk
 from .._generators import registry
 from .._generators.group import Generators
-from .._native.context import Entry, States
+from .._native.context import Digest, Entry, States
 from . import environment, upgrade
 from .part import Captured, Part
 from .stores import Store
@@ -57,6 +57,9 @@ class Snapshot:
         self.states = {**registry.read(), **generators.read(), environment.NAME: environment.read()}
         self.risks = generators.risks
         self.resume_risks: list[Risk] = []  # not shown at the save
+        self.warnings: list[Risk] = []  # only shown at the save
+        self.checked: list[Digest] = []
+        self.is_stale = False  # the run has gone on since
         self._found = generators.found()
         self._parts: dict[str, Captured[bytes]] | None = {}
         try:
@@ -64,6 +67,8 @@ class Snapshot:
                 captured = part.capture()
                 self._parts[name] = dataclasses.replace(captured, state=tree.encode(captured.state))
                 self.risks += captured.risks
+                self.warnings += captured.warnings
+                self.checked += captured.digests
         except Exception as error:
             if not (isinstance(error, Error) or is_theirs(error)):
                 raise
@@ -99,7 +104,7 @@ class Snapshot:
             risks=risks + self.resume_risks,
         )
         extra = {NAME: (KIND, tree.encode(layout))} if any(layout.values()) else {}
-        return self.states | extra, values if store.holds_data else {}, risks
+        return self.states | extra, values if store.holds_data else {}, risks + self.warnings
 
 
 def unpack(entry: Entry, store: Store) -> Saved:

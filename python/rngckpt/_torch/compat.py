@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
+from .._base import plain
 from .._base.versions import Tested
 
 TORCH = Tested("torch", "2.3", "2.13")
@@ -43,7 +46,40 @@ def first_reduction(ddp: Any) -> Iterator[None]:
 
 def stateful_comm_hooks(ddp: Any) -> list[str]:
     states = [state for _, state in ddp._comm_hooks]
-    return [type(state).__name__ for state in states if hasattr(state, "__dict__") and not hasattr(state, "rank")]
+    return [type(state).__name__ for state in states if plain.attributes(state) and not hasattr(state, "rank")]
+
+
+# ---- Layers and tensors
+
+
+def tables(layer: Any) -> tuple[dict[str, Any], ...]:
+    """Its own layers, buffers and parameters."""
+    return layer._modules, layer._buffers, layer._parameters
+
+
+def persistent_buffers(layer: Any) -> dict[str, Any]:
+    transient = layer._non_persistent_buffers_set
+    return {name: each for name, each in layer._buffers.items() if each is not None and name not in transient}
+
+
+def checkpointed(layer: Any) -> list[Any]:
+    """Its own tensors that are in a `state_dict`."""
+    return [each for each in (*layer._parameters.values(), *persistent_buffers(layer).values()) if each is not None]
+
+
+def version(tensor: Any) -> int:
+    """How often it has been written in place."""
+    return int(tensor._version)
+
+
+def has_turned_dynamic() -> bool:
+    """Whether torch.compile has met a second shape, and compiled again for any. torch tells from 2.6."""
+    guide = sys.modules.get("torch._dynamo.pgo") if "torch._inductor.compile_fx" in sys.modules else None
+    if not guide:
+        return False
+    frames = (getattr(guide, "_CODE_STATE", None) or {}).values()
+    sizes = (entry.size for frame in frames for entry in frame.automatic_dynamic.values())
+    return any(each is guide.auto_dynamic for size in sizes if isinstance(size, tuple) for each in size)
 
 
 # ---- torchmetrics
@@ -52,6 +88,13 @@ def stateful_comm_hooks(ddp: Any) -> list[str]:
 def metric_state(metric: Any) -> dict[str, Any]:
     """The sums inside a Metric, which its `state_dict` leaves out."""
     return {name: getattr(metric, name) for name in (*metric._defaults, "_update_count", "_forward_cache")}
+
+
+def fits_metric(metric: Any, state: dict[str, Any]) -> bool:
+    """A sum that starts as a scalar may take any shape."""
+    shaped = {name: each for name, each in metric._defaults.items() if torch.is_tensor(each) and each.ndim}
+    same = all(getattr(state.get(name), "shape", None) == each.shape for name, each in shaped.items())
+    return same and state.keys() == metric_state(metric).keys()
 
 
 def set_metric_state(metric: Any, state: dict[str, Any]) -> None:
@@ -86,6 +129,12 @@ def substituted(loader: Any, **attributes: Any) -> Iterator[None]:
         yield
     finally:
         vars(loader).update(before)
+
+
+def own_iter(loader: Any) -> Any:
+    """The `__iter__` that makes a loader's real iterator, whatever a subclass or a patch has put around it."""
+    cls = type(loader) if is_stateful_loader(loader) else torch.utils.data.DataLoader
+    return inspect.unwrap(cls.__iter__)
 
 
 def has_iterator(loader: Any) -> bool:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from .._base import plain, sums
 from .._base.errors import Error
 from .._base.risks import Reason, Risk
 from .._base.versions import Tested, note_if_newer
 from .._generators import registry
 from .._generators.group import Generators
+from .._native.context import Digest, Subject
 from .._session.session import Session
 from .._session.snapshot import Snapshot
 from . import untracked
@@ -18,6 +20,7 @@ from .ranks import Ranks, default_group
 if TYPE_CHECKING:
     from .data.tracked import Position
     from .model.tracked import TrackedModel
+    from .objects.walk import Scope
 
 _SEARCHES = (1, 2, 10, 100)  # the saves that look for what is not tracked, which is too slow for each
 
@@ -34,6 +37,9 @@ class Tracking(Session):
         self.roots: dict[str, Any] = {}
         self._avoid = list(avoid)
         self._kept: dict[str, Position] = {}
+        self.optimizers: Callable[[], list[Any]] | None = None  # if a framework knows them, and has loaded them
+        self._given: list[Any] = []
+        self._fingerprinted = -1
         self._saves = 0
         self._untracked: list[Risk] = []
         if tested and self._ranks.is_first():
@@ -44,6 +50,7 @@ class Tracking(Session):
         import torch
 
         from . import compat
+        from .checks import Checks
         from .data.tracked import TrackedLoader
         from .model.tracked import TrackedModel
 
@@ -51,6 +58,9 @@ class Tracking(Session):
             raise Error(f"{self._call} was given the same object twice")
         if self._ranks.is_first():
             note_if_newer(compat.TORCH)
+        if self.models:
+            self.end_checks()
+        self._given = [thing for thing in things if isinstance(thing, torch.nn.Module)]
         models: list[TrackedModel] = []
         loaders: dict[str, Position] = {}
         results, replicated = list(things), default_group() is not None and default_group().size() > 1
@@ -58,7 +68,7 @@ class Tracking(Session):
             if isinstance(thing, torch.nn.Module):
                 with self.guard:
                     known = next((each for each in self.models if each.model is unwrap(thing)), None)
-                    models.append(known or TrackedModel(unwrap(thing), replicated))
+                    models.append(known or TrackedModel(unwrap(thing), replicated, self._scope))
             elif isinstance(thing, (str, bytes, Mapping)) or not hasattr(thing, "__iter__"):
                 raise Error(f"{self._call} takes models and loaders, not a {type(thing).__name__}")
             else:
@@ -71,7 +81,8 @@ class Tracking(Session):
         for loader in set(self.loaders.values()) - set(loaders.values()):
             loader.replaced = True
         self.models, self.loaders, self._saves = models, loaders, 0
-        self.parts = {**loaders, **{f"model {index}": each for index, each in enumerate(models)}}
+        self.parts = {**{f"model {index}": each for index, each in enumerate(models)}, **loaders}
+        self.checks = Checks(self, lambda: self.models, self._batches, self.optimizers)
         return results[0] if len(results) == 1 else tuple(results)
 
     def keep(self, position: Position) -> None:
@@ -82,6 +93,35 @@ class Tracking(Session):
     def steps(self) -> int:
         """The step for a framework that has no count of its own: how often the first model has been optimized."""
         return self.models[0].steps if self.models else 0
+
+    def _batches(self) -> list[Any] | None:
+        return [each.batch for each in self.loaders.values() if each.batch is not None] or None
+
+    def _scope(self, module: Any) -> Scope:
+        """The framework's roots go with the first model."""
+        from .model.state import ROOT
+        from .objects.walk import Scope
+
+        others = [each for each in self._given if not any(module is layer for layer in each.modules())]
+        is_first = not self._given or not any(self._given[0] is each for each in others)
+        followed = [each for loader in self.loaders.values() for each in loader.objects()]
+        avoid = (*self._avoid, *others, *followed, *registry.registered.values())
+        return Scope({ROOT: module} | (self.roots if is_first else {}), avoid, [module, *others])
+
+    def fingerprint_value(self, step: int, name: str, value: Any) -> None:
+        """In a loop that is followed, it joins the fingerprints of the optimizer's next step."""
+        if self.models:
+            checks: Any = self.checks
+            checks.add(Subject.DATA, f"{name} of step {step}", value)
+            return
+        data = b""
+        if self.is_checking():
+            if step != self._fingerprinted:
+                states = self.generators().read() | registry.read()
+                self.note([Digest(Subject.REGISTERED, name, state[1]) for name, state in states.items()], step)
+            data = sums.read([plain.Summary(value, sampled=False).pieces()])[0]
+        self._fingerprinted = step
+        self.fingerprint(step, name, data)
 
     def _generators(self) -> Generators:
         roots = {f"model{index or ''}": each.module for index, each in enumerate(self.models)}

@@ -9,7 +9,7 @@ from .._base.patches import Function, Patches, attached
 from .._base.versions import Tested
 from .._session.snapshot import Saved
 from .._session.stores import Beside
-from .._torch.model.tracked import after_each_step
+from .._torch.model.leftovers import after_each_step
 from .._torch.tracking import Tracking
 from ._loader import PreparedPosition
 

@@ -7,18 +7,20 @@ import os
 from typing import Any
 
 from .._base import files
-from .._base.errors import Error
+from .._base.errors import Error, describe
 from .._base.patches import Function, Patches, assign_item
 from .._base.risks import Inexact, Reason
 from .._base.versions import note_if_newer
+from .._native import process
 from .._native.run import policy
 from .._runs.own import OwnRun
 from .._session.session import AT_SAVE, Session
-from .._session.snapshot import Saved
+from .._session.snapshot import Saved, Snapshot
 from .._session.stores import MANIFEST, RANK_DATA, Inside
 from .._torch import compat, writer
+from .._torch.objects import part as objects
 from .._torch.ranks import Ranks
-from . import _folders, _hooks
+from . import _edits, _folders, _hooks
 from ._boundary import Boundary
 from ._choice import Choice
 from ._compat import Loops
@@ -66,14 +68,17 @@ class LightningAdapter:
                 note_if_newer(loops.tested)
                 note_if_newer(compat.TORCH)
             self.observer = FitObserver(loops, self.session, self.patches)
-            settings = policy()
-            self.run = OwnRun(self.session, settings.every)
+            settings = self._policy = policy()
+            self.run = OwnRun(self.session, settings)
             if settings.resumes and not (self.observer.has_finder or self.trainer.fast_dev_run):
                 self._choice = Choice(self.observer, self.run)
             self.boundary = Boundary(self.observer, self.run, settings, self)
             self.patches.wrap(loops.fit, "run", self._run_loop)
             loops.keep_last_linked(self.patches, files.point)
             self.lasting.wrap(self.trainer, "save_checkpoint", self._note_path)
+            if settings.rehearsal:  # the real run must not find a rehearsal's checkpoints
+                self.lasting.skip(self.trainer, "save_checkpoint")
+                loops.keep_files(self.patches)
             writer.install(self.lasting, self.trainer.strategy, loops.package)
         if not self.session.start():
             self.patches.close()
@@ -83,6 +88,8 @@ class LightningAdapter:
 
     def end_fit(self, exception: BaseException | None = None) -> None:
         self._exception, self._resume = self._exception or exception, None
+        if isinstance(exception, SystemExit) and exception.code:
+            process.this().failure = describe(exception)
         with self.guard:
             self.patches.close()
             self.run.close()
@@ -104,13 +111,18 @@ class LightningAdapter:
             entries = self.entries
         elif hook.name == _hooks.EXCEPTION or self._exception:
             self.session.skip_save(store, "it was saved on an exception, when ranks may be in different steps")
-        elif self.session.try_save(store, checkpoint["global_step"], lambda: observer.snapshot(hook)):
+        elif self.session.try_save(store, checkpoint["global_step"], lambda: self._snapshot(hook, checkpoint)):
             self.entries = entries if observer.stopping_at else {}
             if resumable and isinstance(self._path, (str, os.PathLike)) and (path := files.local_path(self._path)):
                 self._count_unless_swapped(hook, path)
             if not (observer.stopping_at or observer.final):
                 self._watch_rest_of(hook)
         checkpoint.update(entries)
+
+    def _snapshot(self, hook: Hook, checkpoint: dict[str, Any]) -> Snapshot:
+        snapshot = self.observer.snapshot(hook)
+        snapshot.states[_edits.NAME] = _edits.written(self.observer.loops, checkpoint)
+        return snapshot
 
     def save_own(self) -> None:
         """Collective. Not `trainer.save_checkpoint`, whose barrier the other ranks would wait at after a failure."""
@@ -126,7 +138,7 @@ class LightningAdapter:
 
     def finish(self, signalled: bool) -> None:
         """Training has ended. `should_stop` may mean that it is done, or that it is to go on in another start."""
-        if not (self._choice and self.run.path):
+        if not (self._choice and self.run.path) or self._policy.rehearsal:
             return
         trainer, observer = self.trainer, self.observer
         at_limit = 0 <= trainer.max_steps <= trainer.global_step or (
@@ -173,7 +185,11 @@ class LightningAdapter:
     def load(self, checkpoint: dict[str, Any]) -> None:
         """Verify on every rank now. The generators are set later, after all of the user's set-up and seeding."""
 
-        def check(_saved: Saved) -> None:
+        def check(saved: Saved) -> None:
+            if edit := _edits.edit_in(self.observer.loops, checkpoint, saved.entry.states.get(_edits.NAME)):
+                raise Inexact(Reason.NEW_STAGE(edit))
+            if saved.entry.step != checkpoint.get("global_step"):
+                raise Inexact(Reason.NEW_STAGE("the step was edited in the checkpoint"))
             stock = self.observer.loops.package.callbacks
             if any(
                 isinstance(each, (stock.LearningRateFinder, stock.BatchSizeFinder)) for each in self.trainer.callbacks
@@ -181,7 +197,11 @@ class LightningAdapter:
                 raise Inexact(Reason.FINDER())
 
         self._loaded = True
-        saved = self.session.load(Inside(checkpoint, self.trainer.ckpt_path), checkpoint.get("global_step"), check)
+        step = checkpoint.get("global_step")
+        saved = self.session.load(Inside(checkpoint, self.trainer.ckpt_path), None, check, said_step=step)
+        if saved and self._policy.site_default and not self.session.all(self._is_same_run(saved)):
+            self.session.give_up(saved.entry.step, Reason.NEW_STAGE("another job saved it, from another seed"))
+            saved = None
         if self.run.resumed:
             loop = saved.parts["loop"].state if saved and saved.parts else {}
             self._had_finished = loop.get("finished", False)
@@ -189,8 +209,13 @@ class LightningAdapter:
             _folders.follow(self.observer, checkpoint, loop.get("folders", {}))
         if saved:
             counters = checkpoint.get("loops", {}).get("fit_loop")
-            self._resume = Resume(self.observer, saved, counters, self._had_finished)
+            self._resume = Resume(self.observer, saved, counters, self._had_finished, self.run.resumed)
             self.entries = {key: checkpoint[key] for key in (MANIFEST, RANK_DATA) if key in checkpoint and saved.parts}
+
+    def _is_same_run(self, saved: Saved) -> bool:
+        """Under a site's default, nobody has asked that a checkpoint's generators replace the script's seed."""
+        notes = saved.parts and objects.notes_of(saved.parts["model"])
+        return saved.entry.same_job or bool(notes and self.observer.attributes.has_seed_of(notes))
 
     def _run_loop(self, original: Function) -> None:
         if self.observer.tuning:

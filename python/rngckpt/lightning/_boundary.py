@@ -12,11 +12,14 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import shutil
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from .._base import files
 from .._base.errors import Error, warn
 from .._base.guard import theirs
 from .._base.patches import Function, Patches
@@ -24,7 +27,7 @@ from .._native import process, signals
 from .._native.run import Policy
 from .._runs.own import OwnRun
 from .._session.snapshot import Snapshot
-from . import _hooks
+from . import _beyond, _hooks
 from ._hooks import Hook
 from ._observer import FitObserver
 
@@ -38,6 +41,7 @@ class Requeued(SystemExit):
 
 class Saver(Protocol):
     entries: dict[str, Any]  # of the last save, while the loop is held where it was made
+    lasting: Patches
 
     def save_own(self) -> None: ...
 
@@ -53,6 +57,7 @@ class Boundary:
         self._active, self._agreeing = False, True
         self._events = 0  # agreed, and not yet acted on
         self._signalled = self._terminating = False
+        self._step_began, self._step_seconds = time.monotonic(), 0.0
         self._validated = 0
         self._may_give_up = False
         self._before_validation: tuple[Snapshot, str] | None = None
@@ -126,9 +131,10 @@ class Boundary:
     def _after_batch(self) -> None:
         # A few batches more spare the checkpoint every rank's gradients.
         if self._active and not (self._observer.tuning or self._loops.accumulating()):
+            self._step_began, self._step_seconds = (now := time.monotonic()), now - self._step_began
             if self._poll():
-                self._stop()
-            elif self._events or self._terminating:
+                self._stop(beyond=True)
+            elif self._run.is_rehearsal_due() or self._events or self._terminating:
                 self._act(_hooks.AFTER_BATCH)
 
     def _train_ends(self) -> None:
@@ -191,14 +197,33 @@ class Boundary:
             if ends:
                 raise self._loops.terminated()
 
-    def _stop(self, snapshot: Snapshot | None = None) -> None:
+    def _go_beyond(self, path: str) -> None:
+        """The model is then ahead of the checkpoint. So a save that the script makes on its way out is a copy of it."""
+        unseen, local = False, files.local_path(path)
+        with self._session.guard:
+            quick = self._step_seconds < _beyond.MOST_SECONDS and self._session.is_checking()
+            unseen = quick and self._asked and local is not None and _beyond.is_unseen(self._observer)
+        if not self._session.all(unseen) or self._loops.epoch.done:
+            return
+        _beyond.run(self._observer)
+
+        def copy(_original: Function, filepath: Any, *_: Any, **__: Any) -> None:
+            if self._observer.trainer.is_global_zero and (target := files.local_path(filepath)):
+                with open(str(local), "rb") as source:
+                    theirs(files.replace, target, lambda file: shutil.copyfileobj(source, file))
+
+        self._saver.lasting.wrap(self._observer.trainer, "save_checkpoint", copy)
+
+    def _stop(self, snapshot: Snapshot | None = None, beyond: bool = False) -> None:
         trainer = self._observer.trainer
         with self._held(_hooks.AFTER_BATCH, snapshot):
             process.this().signalled = False
             if self._agreeing:
                 for logger in trainer.loggers:
                     theirs(logger.finalize, "finished")
-                theirs(trainer.save_checkpoint, self._loops.requeue_path())
+                theirs(trainer.save_checkpoint, path := self._loops.requeue_path())
+                if beyond and self._saver.entries:
+                    self._go_beyond(path)
             self._patches.close()
             if self._agreeing and self._saver.entries:  # the library requeues only after a save of its own
                 process.close()

@@ -32,7 +32,7 @@ _NEEDED = """
     lightning_module._on_before_batch_transfer _accelerator_connector.cluster_environment
     _checkpoint_connector._select_ckpt_path _checkpoint_connector._user_managed _checkpoint_connector._ckpt_path
     _checkpoint_connector._CheckpointConnector__max_ckpt_version_in_folder _checkpoint_connector.dump_checkpoint
-    _signal_connector._original_handlers _signal_connector.received_sigterm
+    _signal_connector._original_handlers _signal_connector.received_sigterm _loggers
 """
 _METRIC_TABLES = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics")
 _META = ("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "enable_graph", "add_dataloader_idx")
@@ -101,10 +101,29 @@ class Loops:
     def validates_by_time(self) -> bool:
         return getattr(self.trainer, "_val_check_time_interval", None) is not None
 
+    def will_reuse_gradients(self) -> bool:
+        """SWA adds an epoch for BatchNorm, at whose end Lightning steps once more on the last real gradients."""
+        stock, trainer = self.package.callbacks.StochasticWeightAveraging, self.trainer
+        averaging = (each for each in trainer.callbacks if isinstance(each, stock))
+        return any(each._model_contains_batch_norm and trainer.current_epoch >= each.swa_end for each in averaging)
+
+    def is_profiled(self) -> bool:
+        return type(self.trainer.profiler) is not self.package.profilers.PassThroughProfiler
+
+    def has_work_after_batch(self) -> bool:
+        plateaus = (each.reduce_on_plateau and each.interval == "step" for each in self.trainer.lr_scheduler_configs)
+        return bool(self.epoch._should_check_val_fx(self.fit._data_fetcher)) or any(plateaus)
+
     def modes_before_validation(self) -> dict[str, bool]:
         return dict(self.validation._module_mode.mode)
 
     # ---- Hooks that Lightning lacks.
+
+    def silence(self, patches: Patches, callbacks: list[Any]) -> None:
+        """The loggers, and these callbacks."""
+        kept = [each for each in self.trainer.callbacks if not any(each is other for other in callbacks)]
+        assign_item(vars(self.trainer), "callbacks", kept, patches)
+        assign_item(vars(self.trainer), "_loggers", [], patches)
 
     def skip_sanity_check(self, patches: Patches) -> None:
         patches.skip(self.trainer, "_run_sanity_check")
@@ -143,6 +162,17 @@ class Loops:
     def around_loading(self, patches: Patches, wrapper: Function) -> None:
         """It gets the path of the checkpoint, once the model and the data have been set up."""
         patches.wrap(self.trainer._checkpoint_connector, "resume_start", wrapper)
+
+    def around_restoring(self, patches: Patches, wrapper: Function) -> None:
+        """The original loads the module, the data module and the callbacks, if there is a checkpoint."""
+        patches.wrap(self.trainer._checkpoint_connector, "_restore_modules_and_callbacks", wrapper)
+
+    def keep_files(self, patches: Patches) -> None:
+        """Have no ModelCheckpoint remove or link a file."""
+        for callback in self.trainer.checkpoint_callbacks:
+            if isinstance(callback, self.package.callbacks.ModelCheckpoint):
+                patches.skip(callback, "_remove_checkpoint")
+                patches.wrap(callback, "_link_checkpoint", lambda *_: None, subject=self.trainer)
 
     def around_rotation(self, patches: Patches, callback: Any, before_removal: Callable[[str], None]) -> None:
         """Have a ModelCheckpoint rotate out the file that was resumed from, which Lightning would spare."""
@@ -354,9 +384,12 @@ class Loops:
     def skip_validation(self, patches: Patches) -> None:
         patches.skip(self.epoch, "_should_check_val_fx", False)
 
+    def next_batch(self) -> None:
+        self.epoch.advance(self.fit._data_fetcher)
+
     def remaining_batches(self) -> None:
         while not self.epoch.done:
-            self.epoch.advance(self.fit._data_fetcher)
+            self.next_batch()
             self.after_batch()
 
     def finish_epoch_end(self) -> None:
@@ -397,6 +430,25 @@ class Loops:
                 elif saved["meta"]["on_epoch"] and not saved["sums"]["has_reset"]:
                     lost.append(key)
         return lost
+
+    def let_logging_change(self, patches: Patches) -> None:
+        """Lightning refuses a key that is logged with other arguments than before. A restored one gives way."""
+        refusal = self._module("utilities.exceptions").MisconfigurationException
+
+        def log(results: Any, restored: set[str], original: Function, fx: str, name: str, *args: Any, **kw: Any) -> Any:
+            try:
+                return original(fx, name, *args, **kw)
+            except refusal:
+                stale = {key for key in restored & results.keys() if key.startswith(f"{fx}.{name}")}
+                if not stale:
+                    raise
+            restored -= stale
+            for key in stale:
+                del results[key]
+            return original(fx, name, *args, **kw)
+
+        for results in (loop._results for loop in self._logging_loops() if loop._results):
+            patches.wrap(results, "log", functools.partial(log, results, set(results)))
 
     def _new_sum(self, saved: dict[str, Any]) -> Any:
         result = self._module("trainer.connectors.logger_connector.result")

@@ -52,6 +52,10 @@ def callbacks(trainer: Any) -> dict[str, Any]:
     return named
 
 
+def is_ours(callback: Any) -> bool:
+    return any(cls.__module__ == __package__ for cls in type(callback).__mro__)
+
+
 def listeners(loops: Loops, hook: str) -> dict[str, Any]:
     """The callbacks and the module, in the order in which `hook` reaches them."""
     named = callbacks(loops.trainer)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Collection
 from typing import Any, TypedDict
 
 from .._base.guard import theirs
@@ -16,12 +17,16 @@ from .._torch import compat
 from .._torch.data import stored
 from .._torch.data.source import length
 from .._torch.data.tracker import Tracker
+from .._torch.objects.attributes import Attributes
 from ._compat import Fetcher, Loops
+
+_MADE_BYTES = 16 << 10
 
 
 class Made(TypedDict):
     epoch: int
     generators: States  # those that making the loaders drew from, before it did
+    attributes: States  # the user's small ones, at that time
 
 
 class Stored(TypedDict):
@@ -57,15 +62,19 @@ class StageLoaders:
         patches: Patches,
         generators: Callable[[], Generators],
         is_over: Callable[[], bool],
+        users: Callable[[], tuple[Attributes | None, list[Any]]],
     ) -> None:
         self.stage = stage
         self.trackers: list[Tracker] = []
         self._expected: Stored | None = None
         self._loops, self._generators, self._is_over = loops, generators, is_over
+        self._users = users
+        self._later: Collection[str] = ()
+        self._attributes_before: States = {}
         self._combined: Any = None
         self._diversion = Patches(patches.guard)
         self._before: States | None = None
-        self._made: Made = {"epoch": 0, "generators": {}}
+        self._made: Made = {"epoch": 0, "generators": {}, "attributes": {}}
         self._late = loops.combined(stage) is not None and stage == "train"
         patches.callback(self.close)
         patches.wrap(loops.loop(stage), "setup_data", self._setup_data)
@@ -80,18 +89,21 @@ class StageLoaders:
         self.trackers, self._combined = [], None
 
     def _setup_data(self, original: Callable[[], None]) -> None:
-        """`train_dataloader()` may draw, and may look at the epoch. On a resume it sees what it saw before."""
+        """`train_dataloader()` may draw, look at the epoch or count. On a resume it sees what it saw before."""
         if not self._loops.will_load(self.stage):
             original()
             return
-        generators = self._generators()
+        generators, attributes = self._generators(), self._users()[0]
         if self._expected:
+            if attributes and (then := self._expected["made"].get("attributes")) is not None:
+                attributes.write(attributes.first_values(self._later) | then, contextlib.ExitStack())
             with generators.preserved(), self._loops.in_epoch(self._expected["made"]["epoch"]):
                 generators.write(self._expected["made"]["generators"])
                 original()
                 self._follow()
             return
         self._before = generators.read()
+        self._attributes_before = attributes.read(_MADE_BYTES).values if attributes else {}
         original()
         self._follow()
 
@@ -105,17 +117,21 @@ class StageLoaders:
         if self._before is not None:
             now = self._generators().read()
             drawn = {name: state for name, state in self._before.items() if now.get(name) != state}
-            self._made, self._before = {"epoch": self._loops.trainer.current_epoch, "generators": drawn}, None
+            self._made = Made(
+                epoch=self._loops.trainer.current_epoch, generators=drawn, attributes=self._attributes_before
+            )
+            self._before = None
         if combined is None:
             return
         # Lightning fetches one batch ahead if it cannot tell the last one by counting.
         back = int(self.stage == "train" and not all(length(each) is not None for each in combined.flattened))
         known = {id(tracker.loader): tracker for tracker in self.trackers}
+        elder, roots = self._users()
         avoid = (self._loops.trainer, self._loops.trainer.lightning_module)
         self.trackers = [
             known.pop(id(loader))
             if id(loader) in known
-            else Tracker(loader, f"{self.stage} loader {index}", self._diversion.guard, back, avoid)
+            else Tracker(loader, f"{self.stage} loader {index}", self._diversion.guard, back, avoid, elder, roots=roots)
             for index, loader in enumerate(combined.flattened)
         ]
         if combined is not self._combined:
@@ -147,9 +163,12 @@ class StageLoaders:
         risks = [Reason.LOADER_STARTED("the train loader")] * self._late
         return Captured(state, risks=risks + [risk for tracker in self.trackers for risk in tracker.risks()])
 
-    def expect(self, saved: Stored | None) -> None:
-        """Until `restore`, the loaders are made as they were in the run that saved, and are not started."""
-        self._expected = saved
+    def expect(self, saved: Stored | None, changed: Collection[str] = ()) -> None:
+        """Until `restore`, the loaders are made as they were in the run that saved, and are not started.
+
+        `changed` names the user's attributes that training had changed.
+        """
+        self._expected, self._later = saved, changed
 
     def is_expected(self) -> bool:
         return self._expected is not None

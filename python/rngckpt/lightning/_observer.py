@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,11 +20,14 @@ from .._base.risks import Reason
 from .._generators.group import Generators
 from .._session.session import Session
 from .._session.snapshot import Snapshot
-from . import _hooks
+from .._torch.checks import Checks
+from .._torch.objects.attributes import Attributes
+from . import _edits, _hooks, _model, _replay
 from ._compat import Loops
 from ._hooks import Hook, HookWatcher
 from ._loaders import StageLoaders
-from ._position import LightningModel, LoopPosition
+from ._model import LightningModel
+from ._position import LoopPosition
 
 _fitting: dict[int, int] = {}  # the thread of each fit that is running
 
@@ -41,18 +45,24 @@ def generators_of(trainer: Any) -> Generators:
 class FitObserver:
     """It gives the session its parts. All that it has patched is undone when `patches` close."""
 
+    attributes: Attributes
+
     def __init__(self, loops: Loops, session: Session, patches: Patches) -> None:
         self.loops, self.trainer, self.session, self.patches = loops, loops.trainer, session, patches
         self.hooks = HookWatcher(loops, patches)
-        self.position = LoopPosition(loops)
+        self.position = LoopPosition(loops, patches)
         self.loaders = {
-            stage: StageLoaders(loops, stage, patches, session.generators, self.position.is_between_epochs)
+            stage: StageLoaders(loops, stage, patches, session.generators, self.position.is_between_epochs, self._users)
             for stage in ("validation", "train")
         }
         session.parts = {"loop": self.position, **{f"{stage} loaders": each for stage, each in self.loaders.items()}}
+        session.checks = Checks(session, self._models, loops.batch_being_logged, lambda: self.trainer.optimizers)
+        patches.callback(session.end_checks)
+        loops.around_restoring(patches, self._note_start)
         self.model: LightningModel | None = None
         self.stopping_at: Snapshot | None = None  # set while the loop is held between two steps, for a save
         self.final: Snapshot | None = None
+        self.on_loaded: Callable[[], None] | None = None
         self.tuning = False  # a finder saves and loads a checkpoint of its own, and runs the loops in between
         self._observe(loops.fit, "on_run_start", before=self.hooks.watch, after=self._train_started)
         self._observe(loops.fit, "on_advance_start", before=self._epoch_starts)
@@ -80,8 +90,33 @@ class FitObserver:
 
     def start(self) -> None:
         """The strategy has wrapped the model."""
-        self.session.parts["model"] = self.model = LightningModel(self.loops, self.position)
+        self.model = LightningModel(self.loops, self.position, self._noted())
+        self.session.parts = {"model": self.model, **self.session.parts}  # a loader's workers get what it restores
+        self.position.about = {"plan": _edits.plan_of(self.loops), "set-up": _replay.set_up_code(self.loops)}
         self.patches.callback(self.model.close)
+
+    def _models(self) -> list[LightningModel]:
+        return [self.model] if self.model else []
+
+    def _noted(self) -> Attributes:
+        if "attributes" not in vars(self):
+            self.attributes = _model.attributes_of(self.loops, self._loaders_own)
+        return self.attributes
+
+    def _loaders_own(self) -> list[Any]:
+        return [each for stage in self.loaders.values() for tracker in stage.trackers for each in tracker.objects()]
+
+    def _users(self) -> tuple[Attributes | None, list[Any]]:
+        return vars(self).get("attributes"), [each for each in _model.roots_of(self.loops).values() if each is not None]
+
+    def _note_start(self, original: Function, *args: Any, **kwargs: Any) -> None:
+        """The user's objects are as the script has made them, and Lightning is about to load a checkpoint into them."""
+        with self.session.guard:
+            self._noted()
+        original(*args, **kwargs)
+        if self.on_loaded and not self.tuning:
+            self.attributes.note_loaded()
+            self.on_loaded()
 
     def _tune(self, original: Function, *args: Any, **kwargs: Any) -> Any:
         self.tuning = True
@@ -93,6 +128,7 @@ class FitObserver:
     def _train_started(self) -> None:
         assert self.model is not None
         self.model.begin()
+        self.attributes.note_set_up()
 
     def _epoch_starts(self) -> None:
         if _hooks.users_own(self.loops, _hooks.EPOCH_START):
@@ -130,6 +166,7 @@ class FitObserver:
         """Checkpoints written from now on go on from here: what follows happens only because training stops."""
         with contextlib.suppress(Error):  # a save meets it too, and reports it
             self.final = self.final or self.snapshot(Hook(place), final=True)
+            self.final.is_stale = True
 
     def weights(self) -> str:
         """Enough to show that a hook has swapped in averaged weights, or that validation moves a buffer."""

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Collection
 from typing import Any, TypedDict
 
 import torch
 
-from .._base import tree
+from .._base import plain, tree
+from .._base.patches import Patches
 from .._base.risks import Inexact, Reason
 from .._native.context import States
 from .._session.part import Captured, Transaction
-from .._torch.data.recording import leaves
-from .._torch.model.state import ModelState, is_plain
 from . import _hooks
 from ._compat import Loops
 from ._hooks import Hook
@@ -31,18 +28,20 @@ class Stored(TypedDict):
     unstepped: list[int]
     stopped_early_by: str | None
     saved_at: dict[str, int]
+    about: dict[str, Any]  # the run's plan and its set-up hooks
 
 
 class LoopPosition:
     """Set `hook`, `final` and `finished` before each capture."""
 
-    def __init__(self, loops: Loops) -> None:
+    def __init__(self, loops: Loops, patches: Patches) -> None:
         self.hook, self.final, self.finished = Hook(), False, False
         self.folders: dict[str, list[str]] = {}
+        self.about: dict[str, Any] = {}
         self.unstepped: list[Any] = []  # under manual optimization, the optimizers with gradients from after their step
         self.epoch_start: States = {}
         self.stopped_early_by: str | None = None
-        self._loops, self._trainer = loops, loops.trainer
+        self._loops, self._trainer, self._patches = loops, loops.trainer, patches
 
     def is_between_epochs(self) -> bool:
         if self.hook.name in (_hooks.TRAIN_START, _hooks.EPOCH_START):
@@ -75,7 +74,7 @@ class LoopPosition:
         pending = _hooks.after(loops, hook.name, hook.owner) if hook.name in _hooks.HOOKS else []
         place, callbacks = self._checked_place(pending), _hooks.callbacks(trainer)
         batch = loops.batch_being_logged() if self._is_stepping() else None
-        sizes = (len(leaf) if leaf.ndim else 1 for leaf in leaves(batch) if isinstance(leaf, torch.Tensor))
+        sizes = (len(leaf) if leaf.ndim else 1 for leaf in plain.leaves(batch) if isinstance(leaf, torch.Tensor))
         saved_at = {key: loops.step_last_saved(each) for key, each in callbacks.items()}
         state = Stored(
             place=place,
@@ -83,6 +82,7 @@ class LoopPosition:
             final=self.final,
             finished=self.finished,
             folders=self.folders,
+            about=self.about,
             progress=loops.progress(),
             logged=loops.logged(next(sizes, None)),
             epoch_start=self.epoch_start if self._is_stepping() or pending else {},
@@ -111,9 +111,9 @@ class LoopPosition:
                 if any(_hooks.reads_argument(method, from_end) for method in methods):
                     wanted[name] = hook.arguments[-from_end]
         for name, value in wanted.items():
-            if not is_plain(value):
+            if not plain.is_plain(value):
                 raise Inexact(Reason.BATCH_NEEDED(f"{hook.name} still needs the {name}"))
-        return {name: tree.encode(value) for name, value in wanted.items()}
+        return {name: tree.encode(value, objects=True) for name, value in wanted.items()}
 
     def restore(self, saved: Captured[Stored], transaction: Transaction) -> None:
         """The counters are set earlier, since the hooks that run again read them."""
@@ -121,6 +121,7 @@ class LoopPosition:
         transaction.undo.callback(loops.set_logged, loops.logged(None))
         transaction.risks += [Reason.UNMATCHED(f'the logged sum "{key}"') for key in loops.set_logged(state["logged"])]
         transaction.on_commit.append(lambda: self._take_up(state))
+        loops.let_logging_change(self._patches)
 
     def _take_up(self, state: Stored) -> None:
         self.epoch_start = state["epoch_start"]
@@ -132,22 +133,3 @@ class LoopPosition:
                 self.stopped_early_by, self._trainer.should_stop = key, True
         if state["place"] in _hooks.VALIDATING:
             self._loops.enter_validation()
-
-
-class LightningModel(ModelState):
-    """The loop knows which gradients are pending. The lists and dicts that epoch-end hooks name are state."""
-
-    def __init__(self, loops: Loops, position: LoopPosition) -> None:
-        module, hooks = loops.trainer.lightning_module, (_hooks.EPOCH_END, _hooks.VALIDATION_EPOCH_END)
-        codes = (getattr(inspect.unwrap(getattr(type(module), hook)), "__code__", None) for hook in hooks)
-        summed = {name for code in codes if code for name in code.co_names}
-        self._loops, self._position = loops, position
-        super().__init__(loops.trainer.strategy.model, loops.trainer.world_size > 1, module, summed)
-
-    def pending(self) -> Collection[int]:
-        groups = (group for optimizer in self._position.awaiting_step() for group in optimizer.param_groups)
-        return {id(each) for group in groups for each in group["params"]}
-
-    def modes(self) -> dict[str, bool]:
-        validating = self._position.hook.name in _hooks.VALIDATING
-        return self._loops.modes_before_validation() if validating else super().modes()

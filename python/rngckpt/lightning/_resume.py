@@ -8,32 +8,20 @@ leaves each further batch and epoch to Lightning.
 from __future__ import annotations
 
 import contextlib
-import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from .._base import tree
 from .._base.guard import theirs
-from .._base.patches import Function, Patches
+from .._base.patches import Function, Patches, assign_item
+from .._base.risks import Reason
 from .._session.snapshot import Saved
-from . import _hooks
+from .._torch.objects import part as objects
+from . import _edits, _hooks, _model, _replay
 from ._observer import FitObserver
 from ._position import Stored
-
-
-def _copied(value: Any) -> Any:
-    """A copy that takes no room on the GPU."""
-    if isinstance(value, torch.Tensor):
-        return value.detach().to("cpu", copy=True)
-    if type(value) in (list, tuple):
-        return type(value)(map(_copied, value))
-    if isinstance(value, dict):
-        duplicate = copy.copy(value)
-        duplicate.update((key, _copied(item)) for key, item in value.items())
-        return duplicate
-    return value
 
 
 def _for_these_callbacks(saved: Saved, trainer: Any) -> Saved:
@@ -44,32 +32,69 @@ def _for_these_callbacks(saved: Saved, trainer: Any) -> Saved:
 
 
 class Resume:
-    """`counters` are Lightning's own for the fit loop, from the checkpoint. A `finished` run trains no more."""
+    """`counters` are Lightning's own for the fit loop, from the checkpoint. A `finished` run trains no more.
 
-    def __init__(self, observer: FitObserver, saved: Saved, counters: dict[str, Any], finished: bool) -> None:
+    The run is the job's `own` if rng-ckpt has chosen the checkpoint.
+    """
+
+    def __init__(
+        self, observer: FitObserver, saved: Saved, counters: dict[str, Any], finished: bool, own: bool
+    ) -> None:
         self._observer, self._loops, self._trainer = observer, observer.loops, observer.trainer
         self._session, self._counters = observer.session, counters
         self._saved = _for_these_callbacks(saved, observer.trainer)
-        self._started, self._finished = False, finished
+        self._started, self._finished, self._own = False, finished, own
+        self._kept = contextlib.ExitStack()
+        self._same_set_up = False
         if saved.parts:
             self._loop: Stored = saved.parts["loop"].state
             self._place = self._loop["place"]
             self._arguments = {name: tree.decode(data) for name, data in saved.parts["loop"].data.items()}
             self._loops.skip_sanity_check(observer.patches)  # the run that saved has had it
+            notes = objects.notes_of(saved.parts["model"])
+            if notes:
+                observer.attributes.compare(notes, own)
             for stage, loaders in observer.loaders.items():
-                loaders.expect(saved.parts[f"{stage} loaders"].state)
+                loaders.expect(saved.parts[f"{stage} loaders"].state, notes["checksums"] if notes else ())
+            observer.on_loaded = self._keep_weights
+
+    def _keep_weights(self) -> None:
+        """A set-up hook that the saved run had too must not undo the load. A new one is meant to."""
+        code = _replay.set_up_code(self._loops)
+        same = code == self._loop.get("about", {}).get("set-up") and not self._observer.attributes.mentioned
+        self._same_set_up = bool(code and same)
+        if self._same_set_up:
+            self._kept.enter_context(_replay.states_kept([self._trainer.lightning_module]))
+
+    def _leave_to_lightning_if_changed(self) -> None:
+        change = None
+        with self._session.guard:
+            plan = self._loop.get("about", {}).get("plan")
+            change = _edits.change_in(self._loops, plan, self._observer.attributes.mentioned)
+        if not self._session.all(change is None):
+            risks = [*self._saved.risks, *([Reason.NEW_STAGE(change)] if change else [])]
+            self._saved = self._saved._replace(parts=None, risks=risks)
+            for loaders in self._observer.loaders.values():
+                loaders.expect(None)
 
     def run(self, original: Function, on_entry: Callable[[], None]) -> None:
         """`original` is Lightning's own loop. `on_entry` is called before anything moves on."""
+        if self._saved.parts:
+            self._leave_to_lightning_if_changed()
         if not self._saved.parts:
             with Patches(self._session.guard) as patches:
                 patches.observe(self._loops.fit, "on_run_start", after=lambda: self._restore_generators(patches))
                 original()
             return
-        finished = False
+        finished, parts = False, self._session.parts
         with self._session.guard:  # a rank with a fault takes part in the restore, which then fails on all
             finished = self._set_up()
-        restored = self._session.apply(self._saved._replace(parts=None) if finished else self._saved)
+        if finished and self._saved.parts:  # the code after the fit may read what training has left
+            parts = {name: each for name, each in parts.items() if name == "model"}
+            self._saved = self._saved._replace(parts={name: self._saved.parts[name] for name in parts})
+        with contextlib.ExitStack() as undo:
+            assign_item(vars(self._session), "parts", parts, undo)
+            restored = self._session.apply(self._saved)
         self._saved = self._saved._replace(parts=None)  # they may be as large as the model
         if finished:
             return
@@ -93,10 +118,14 @@ class Resume:
         loops.set_progress(self._loop["progress"])
         if loops.combined("train") is None or (self._loop["final"] and fit.skip):
             loops.set_progress(at_the_end)
+            self._kept.close()
             return True
         torch.set_grad_enabled(True)
         self._started = True
-        theirs(fit.on_run_start)
+        assert self._observer.model is not None
+        self._observer.model.is_own_run = self._own
+        with self._kept, _replay.states_kept(_replay.optimizing(self._trainer) if self._same_set_up else ()):
+            theirs(fit.on_run_start)
         loops.set_progress(self._loop["progress"])
         if not self._observer.loaders["validation"].is_expected():
             loops.forget_loaders("validation")
@@ -128,41 +157,40 @@ class Resume:
         fit.on_run_end()
 
     def _begin_epoch_again(self) -> None:
-        """Run the epoch's start hooks for what they set up, but not for what they did to checkpointed state."""
-        loops, pending = self._loops, self._loop["pending"]
-        if self._place in (_hooks.TRAIN_START, _hooks.BETWEEN_EPOCHS):
-            return
-        if self._place == _hooks.EPOCH_END and not _hooks.users_own(loops, self._place, pending):
-            return
+        """Run the epoch's start hooks for what they set up, but not for what they did to checkpointed state.
+
+        Once the epoch is over, only Lightning's own are needed: SWA makes its scheduler there.
+        """
+        loops, pending, place = self._loops, self._loop["pending"], self._place
         listeners = _hooks.listeners(loops, _hooks.EPOCH_START)
-        had_run = [key for key in listeners if self._place != _hooks.EPOCH_START or key not in pending]
-        generators, hooks = self._session.generators(), self._observer.hooks
-        with generators.preserved(), self._checkpointed_state_kept(), hooks.only(_hooks.EPOCH_START, had_run):
+        had_run = [key for key in listeners if place != _hooks.EPOCH_START or key not in pending]
+        between = place == _hooks.BETWEEN_EPOCHS
+        if between or (place == _hooks.EPOCH_END and not _hooks.users_own(loops, place, pending)):
+            averaging = loops.package.callbacks.StochasticWeightAveraging
+            had_run = [key for key in had_run if isinstance(listeners[key], averaging)]
+        if place == _hooks.TRAIN_START or not had_run:
+            return
+        generators, hooks, trainer = self._session.generators(), self._observer.hooks, self._trainer
+        stopping = trainer.should_stop
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(generators.preserved())
+            stack.enter_context(_replay.states_kept(self._changed_by_epoch_start()))
+            stack.enter_context(Patches(self._session.guard)).skip(trainer, "save_checkpoint")  # it was written then
+            stack.enter_context(hooks.only(_hooks.EPOCH_START, had_run))
+            stack.enter_context(loops.in_epoch(trainer.current_epoch - 1) if between else contextlib.nullcontext())
             generators.write(self._loop["epoch_start"])
             loops.set_sampler_epochs()
             loops.call_hooks(_hooks.EPOCH_START)
-
-    @contextlib.contextmanager
-    def _checkpointed_state_kept(self) -> Iterator[None]:
-        trainer = self._trainer
-        owners = []
-        if _hooks.users_own(self._loops, _hooks.EPOCH_START):
-            owners = [trainer.lightning_module, *trainer.optimizers, *trainer.callbacks]
-            owners += [config.scheduler for config in trainer.lr_scheduler_configs]
-            owners += [trainer.datamodule] if trainer.datamodule else []
-        # A sharded optimizer has a state_dict only after it has been consolidated.
-        owners = [owner.optim if hasattr(owner, "consolidate_state_dict") else owner for owner in owners]
-        states = [_copied(owner.state_dict()) for owner in owners]
-        stopping = trainer.should_stop
-        with Patches(self._session.guard) as patches:
-            patches.skip(trainer, "save_checkpoint")  # it was written then
-            yield
         trainer.should_stop = stopping
-        for owner, state in zip(owners, states):
-            if isinstance(owner, torch.nn.Module):
-                owner.load_state_dict(state, strict=False)
-            elif state:
-                owner.load_state_dict(state)
+
+    def _changed_by_epoch_start(self) -> list[Any]:
+        trainer, stock = self._trainer, self._loops.package.callbacks
+        callbacks = list(_model.training_callbacks(self._loops).values())
+        changes = any(isinstance(each, (stock.BaseFinetuning, stock.StochasticWeightAveraging)) for each in callbacks)
+        if not (changes or _hooks.users_own(self._loops, _hooks.EPOCH_START)):
+            return []
+        data = [trainer.datamodule] if trainer.datamodule else []
+        return [trainer.lightning_module, *_replay.optimizing(trainer), *callbacks, *data]
 
     def _finish_epoch(self) -> None:
         loops, place = self._loops, self._place

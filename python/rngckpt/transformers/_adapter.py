@@ -100,12 +100,13 @@ class TrainerAdapter:
     def _track(self) -> None:
         trainer, session = self._trainer, self._session
         tracked = [trainer.model_wrapped, trainer.callback_handler.train_dataloader]
-        self._loader = session.track(tracked, PreparedPosition)[1]
-        session.parts["loop"] = self
+        session.optimizers = lambda: [trainer.optimizer]
         session.roots = {f"callbacks[{index}]": each for index, each in enumerate(self._users_callbacks())}
         for name, value in vars(trainer).items():
             if name in _HOLDERS or kinds.kind_of(value):
                 session.roots[f"trainer.{name}"] = value
+        self._loader = session.track(tracked, PreparedPosition)[1]
+        session.parts["loop"] = self
 
     def _evaluation_loader(self, original: Function, eval_dataset: Any = None) -> Any:
         """Trainer keeps a loader that has persistent workers, and makes any other anew each time."""
@@ -164,6 +165,7 @@ class TrainerAdapter:
             # What follows happens only because training stops here, and a later run may go further.
             with contextlib.suppress(Error):  # a save reports it
                 self._final = self._session.capture()
+                self._final.is_stale = True
         position.leave()
         self._epoch_over = True
         return original(*args, **kwargs)

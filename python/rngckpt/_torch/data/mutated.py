@@ -1,92 +1,50 @@
-"""What samplers and iterable datasets carry from one epoch to the next, apart from generators.
+"""What a loader's dataset, sampler and transforms carry from one epoch to the next, apart from generators.
 
-`random.shuffle(self.indices)` makes each epoch's order depend on all earlier ones, and so does a count of calls. Such
-attributes are saved if they have changed since the object was first seen.
+`random.shuffle(self.indices)` makes each epoch's order depend on all earlier ones, and so does a curriculum. A resume
+needs such values as they were at three moments: when the workers were started, when the epoch began, and at the save.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import contextlib
+from collections.abc import Iterable
 
-import torch
-
-from ..._base import tensors, tree
-from ..._base.errors import Error
 from ..._base.risks import Reason, Risk
-from ..._generators.search import is_users
 from ..._native.context import States
-from .recording import fingerprint
+from ..objects.attributes import Attributes, Changes
 
 PREFIX = "memory:"
-LOST = "lost"  # the kind of a state that could not be kept
+ROOM = 16 << 20
+ROOM_IN_WORKER = 32 << 10
+
+# The kinds of a value that is not stored.
+_LOST, _DATA, _HANDLE = "lost", "left", "handle"
 
 
-def samplers(path: str, sampler: Any, dataset: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """The user's own samplers, however they are wrapped."""
-    is_part = isinstance(sampler, torch.utils.data.Dataset) or hasattr(type(sampler), "__iter__")
-    if depth < 5 and is_part and sampler is not dataset and not isinstance(sampler, (torch.Tensor, type)):
-        if is_users(sampler):
-            yield path, sampler
-        for name, value in getattr(sampler, "__dict__", {}).items():
-            yield from samplers(f"{path}.{name}", value, dataset, depth + 1)
+def as_states(changes: Changes) -> States:
+    """A large value that was replaced has most likely been made from nothing, and is no loss."""
+    left = {name: (_DATA if is_data else _HANDLE, b"") for name, is_data in changes.left.items()}
+    lost = {name: (_LOST, b"") for name, in_place in changes.too_large.items() if in_place}
+    return {PREFIX + name: state for name, state in (changes.values | left | lost).items()}
 
 
-def _checksum(value: Any) -> Any:
-    """Objects have no fingerprint, but their order shows in their ids."""
-    if type(value) is list:
-        return len(value), fingerprint(value), [id(item) for item in value[:64] if is_users(item)]
-    return fingerprint(value)
+def values_of(states: States) -> States:
+    ours = ((name.removeprefix(PREFIX), state) for name, state in states.items() if name.startswith(PREFIX))
+    return {name: state for name, state in ours if state[0] not in (_LOST, _DATA, _HANDLE)}
 
 
-def _is_sequence(value: Any) -> bool:
-    return type(value) is list or type(value).__name__ == "ndarray" or tensors.is_dense(value)
+class Mutated(Attributes):
+    def states(self) -> States:
+        return as_states(self.read())
 
-
-class MutatedAttributes:
-    """It follows the sequences of all `owners`, and the integers of those named in `counting`."""
-
-    def __init__(self, owners: dict[str, Any], counting: set[str], room: int) -> None:
-        self._room = room
-        self._places: dict[str, tuple[dict[str, Any], str, Any, Any]] = {}
-        for path, owner in owners.items():
-            attributes = getattr(owner, "__dict__", {})
-            for name, value in attributes.items():
-                if _is_sequence(value) or (type(value) is int and path in counting):
-                    self._places[f"{PREFIX}{path}.{name}"] = attributes, name, value, _checksum(value)
-
-    def read(self) -> States:
-        states = {}
-        for key, (attributes, name, first, checksum) in self._places.items():
-            value: Any = attributes.get(name)
-            if type(value) is not type(first) or _checksum(value) == checksum:
-                continue
-            if data := self._encoded(value):
-                states[key] = tree.KIND, data
-            elif value is first:  # a sequence that was replaced has most likely been made from nothing
-                states[key] = LOST, b""
-        return states
-
-    def _encoded(self, value: Any) -> bytes | None:
-        if isinstance(value, list) and len(value) > self._room // 2:
-            return None
-        try:
-            data = tree.encode(value)
-        except Error:
-            return None
-        return data if len(data) <= self._room else None
-
-    def write(self, states: States) -> None:
-        for key, (kind, data) in states.items():
-            if key in self._places and kind != LOST:
-                attributes, name, first, _ = self._places[key]
-                value = tree.decode(data)
-                if isinstance(first, list) and attributes.get(name) is first:
-                    attributes[name][:] = value
-                else:
-                    attributes[name] = value
+    def assign(self, states: States, later: Iterable[str] = ()) -> None:
+        """What changed only `later` goes back to its start."""
+        kinds = {name.removeprefix(PREFIX): kind for name, (kind, _) in states.items()}
+        left = {name: kind != _HANDLE for name, kind in kinds.items() if kind in (_LOST, _DATA, _HANDLE)}
+        values = values_of(states)
+        self.write(self.first_values(set(later) - values.keys()) | values, contextlib.ExitStack(), left)
 
 
 def risks(label: str, states: States | None) -> list[Risk]:
-    lost = (key.removeprefix(PREFIX) for key, (kind, _) in (states or {}).items() if kind == LOST)
-    return [Reason.MUTATED(f"{name} of {label}") for name in lost]
+    lost = (key.removeprefix(PREFIX) for key, (kind, _) in (states or {}).items() if kind == _LOST)
+    return [Reason.OBJECTS(f"{name} of {label}") for name in lost]

@@ -14,10 +14,10 @@ import itertools
 import sys
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ..._base import tensors
+from ..._base import plain, tensors
 from ..._base.errors import say
 from ..._base.guard import theirs
 from ..._generators.group import COUNTER, Generators
@@ -32,19 +32,11 @@ _SAMPLED_ELEMENTS = 256
 _PROGRESS_SECONDS = 5.0
 
 
-def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
-    if depth < 8 and isinstance(value, (list, tuple, Mapping)):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from leaves(item, depth + 1)
-    else:
-        yield value
-
-
 def fingerprint(item: Any) -> int:
     """A checksum of a bounded sample of an index or a batch."""
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
     checksum = arrays = 0
-    for leaf in itertools.islice(leaves(item), _SAMPLED_LEAVES):
+    for leaf in itertools.islice(plain.leaves(item), _SAMPLED_LEAVES):
         if isinstance(leaf, (int, float, str, bytes)) or (numpy and isinstance(leaf, numpy.generic)):
             checksum = zlib.crc32(ascii(leaf).encode(), checksum)
             continue

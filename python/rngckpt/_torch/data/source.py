@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 import zlib
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
 
+from ..._base import plain
 from ..._base.guard import Guard, theirs
 from ..._base.risks import Reason, Risk
 from ..._generators.group import Generators
 from ..._generators.registry import has_own_state
 from ..._generators.search import is_counter
 from .. import compat
+from ..objects.walk import Scope
+from . import inner
 
 _HOLDERS = ("generator", "dataset", "collate_fn", "sampler", "batch_sampler")
 
@@ -24,16 +30,30 @@ def length(loader: Any) -> int | None:
         return None
 
 
-class Source:
-    """`back` is how many calls of `next` a state may be asked to go back. `avoid` is not searched for generators."""
+def _holds_hugging_face(dataset: Any) -> bool:
+    stream = getattr(sys.modules.get("datasets"), "IterableDataset", ())
+    return any(isinstance(each, stream) for each in (dataset, *plain.attributes(dataset).values()))
 
-    def __init__(self, loader: Any, label: str, guard: Guard, back: int, avoid: tuple[Any, ...]) -> None:
-        self.loader, self.label, self.guard, self.back = loader, label, guard, back
-        self.standard = standard = compat.is_standard_loader(loader)
+
+class Source:
+    """`back` is how many calls of `next` a state may be asked to go back. `avoid` is not searched.
+
+    `iterate` is DataLoader's own `__iter__` for a loader inside a wrapper.
+    """
+
+    def __init__(
+        self, loader: Any, label: str, guard: Guard, back: int, avoid: tuple[Any, ...], iterate: Any = None
+    ) -> None:
+        self.loader, self.label, self.guard, self.back, self.avoid = loader, label, guard, back, avoid
+        self.iterate: Callable[[], Iterator[Any]] = iterate or functools.partial(iter, loader)
+        self.standard = standard = iterate is not None or compat.is_standard_loader(loader)
+        self.inner = [] if standard else list(inner.loaders_in(loader))
         self.mapped = standard and not isinstance(loader.dataset, torch.utils.data.IterableDataset)
         self.workers: int = loader.num_workers if standard else 0
         self.persistent = standard and bool(loader.persistent_workers)
+        self.is_hugging_face = standard and _holds_hugging_face(loader.dataset)
         self.dataset_has_state = standard and has_own_state(loader) and has_own_state(loader.dataset)
+        self.dataset_has_state &= not self.is_hugging_face  # theirs is a position in one epoch, and nothing more
         roots = {name: getattr(loader, name) for name in _HOLDERS} if standard else {"loader": loader}
         self.generators = Generators(roots, avoid, counters=True)
         self._first_numbers = self._numbers()
@@ -41,6 +61,17 @@ class Source:
     @property
     def sampler_attribute(self) -> str:
         return "sampler" if self.loader.batch_sampler is None else "batch_sampler"
+
+    def scope(self, kept: Collection[Any]) -> Scope:
+        """The objects whose attributes go with the loader's position. One that has a state keeps its own."""
+        loader, avoid = self.loader, (*self.avoid, *kept)
+        if not self.standard:
+            roots = {} if has_own_state(loader) else {"loader": loader}
+            for index, each in enumerate(each for each in self.inner if not each.persistent_workers):
+                roots |= {f"inner {index}: {name}": getattr(each, name) for name in _HOLDERS}
+            return Scope(roots, avoid)
+        roots = {name: getattr(loader, name) for name in ("dataset", self.sampler_attribute, "collate_fn")}
+        return Scope(roots, (*avoid, *([loader.dataset] if self.dataset_has_state and not self.mapped else [])))
 
     def has_live_workers(self) -> bool:
         return self.persistent and compat.has_iterator(self.loader)
@@ -84,6 +115,6 @@ class Source:
         if self.persistent and isinstance(loader.dataset, torch.utils.data.IterDataPipe):
             risks.append(Reason.HIDDEN_WORKERS(f"{label}, which keep a DataPipe's seed,"))
         hidden = not self.standard and getattr(loader, "num_workers", None)
-        if hidden and (has_own_state(loader) or getattr(loader, "persistent_workers", False)):
+        if hidden and (has_own_state(loader) or (getattr(loader, "persistent_workers", False) and not self.inner)):
             risks.append(Reason.HIDDEN_WORKERS(f"{label}, a {type(loader).__name__},"))
         return risks

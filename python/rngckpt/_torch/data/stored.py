@@ -25,6 +25,7 @@ class Epoch(TypedDict, total=False):
     sampler_ended: bool
     batches: Recorded  # Replayed
     own: bytes  # Stateful
+    checked: dict[str, Any]  # fingerprints of the batches fetched ahead, and how to replay if `own` gives others
 
 
 class Pending(TypedDict):
@@ -37,7 +38,11 @@ class Pending(TypedDict):
 class Position(TypedDict, total=False):
     shape: dict[str, Any]
     generators: States
-    mutated: States
+    mutated: States  # as the epoch began, or between epochs as they are
+    latest: States  # the same at the save
+    spawned: States  # and in persistent workers
+    notes: Any
+    inner: list[Any]  # the positions of the loaders in a wrapper, as its epoch began
     dataset: bytes  # the trees of their own `state_dict`
     loader: bytes
     epoch: Epoch  # or else

@@ -10,6 +10,7 @@ An epoch holds no reference to the loader's iterator, so workers end when they w
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -18,17 +19,17 @@ from ..._base import tree
 from ..._base.errors import Error
 from ..._base.guard import theirs
 from ..._base.risks import Reason, Risk
-from ..._generators.registry import has_own_state
+from ..._generators import kinds
+from ..._generators.registry import has_own_state, load_own_state, own_state
 from ..._native.context import States
 from .. import compat
-from . import mutated, stored
-from .mutated import MutatedAttributes
-from .recording import Recording
+from . import stored
+from .recording import Recording, fingerprint
 from .sampler import Indices, SamplerTap, is_torchs
 from .source import Source
 from .workers import OWN_STATE, Skip, WorkerStates
 
-_MUTATED_ROOM = 1 << 20
+_REPLAYED_BATCHES = 10_000  # the most that are replayed in place of a state which leaves out a shuffle buffer
 
 Make = Callable[[], Iterator[Any]]
 
@@ -54,11 +55,6 @@ class Epoch:
         self.exact = True
         self.history: collections.deque[Moment | Error] = collections.deque(maxlen=source.back)
         self.ahead: int = source.workers and source.workers * source.loader.prefetch_factor
-
-    @staticmethod
-    def mutated(source: Source) -> MutatedAttributes:
-        owners = {"dataset": source.loader.dataset} if source.standard else {"loader": source.loader}
-        return MutatedAttributes({} if source.stateful_objects() else owners, set(), _MUTATED_ROOM)
 
     def start(self, make: Make, rewind: States | None = None) -> Iterator[Any]:
         """`rewind` undoes what `make` draws for persistent workers that the run which saved had already."""
@@ -118,6 +114,10 @@ class Epoch:
     def resume(self, state: stored.Epoch, make: Make) -> Iterator[Any]:
         raise NotImplementedError
 
+    def instead(self, state: stored.Epoch, again: list[Any]) -> stored.Epoch | None:
+        """Another state to resume from, if the batches that were fetched `again` show that this one was wrong."""
+        return None
+
 
 class Indexed(Epoch):
     strategy = "indexed"
@@ -131,12 +131,6 @@ class Indexed(Epoch):
         self._recording = Recording(source.generators, watched, self.ahead + source.back, indices=True)
         self._tap = workers.substitutes.setdefault(source.sampler_attribute, SamplerTap(sampler, bool(source.workers)))
         self._iterate_sampler = functools.partial(theirs, iter, self._tap.sampler)
-
-    @staticmethod
-    def mutated(source: Source) -> MutatedAttributes:
-        name, loader = source.sampler_attribute, source.loader
-        owners = dict(mutated.samplers(name, getattr(loader, name), loader.dataset))
-        return MutatedAttributes(owners, set(owners), _MUTATED_ROOM)
 
     def start(self, make: Make, rewind: States | None = None) -> Iterator[Any]:
         def on_iter(iterate: Make) -> Iterator[Any]:
@@ -187,7 +181,9 @@ class Replayed(Epoch):
 
     def __init__(self, source: Source, workers: WorkerStates) -> None:
         super().__init__(source, workers)
-        self._recording = Recording(source.generators, [] if source.workers else None, source.back, indices=False)
+        # A wrapper may run its inner loader in a thread, which moves that loader's generators at any time.
+        watched = [] if source.workers else list(kinds.GLOBAL_NAMES) if source.inner else None
+        self._recording = Recording(source.generators, watched, source.back, indices=False)
 
     def start(self, make: Make, rewind: States | None = None) -> Iterator[Any]:
         def make_and_rewind() -> Iterator[Any]:
@@ -215,7 +211,11 @@ class Replayed(Epoch):
 
 
 class Stateful(Replayed):
-    """A StatefulDataLoader shows only by its state whether its dataset keeps a position. If not, it is replayed."""
+    """A StatefulDataLoader shows only by its state whether its dataset keeps a position. If not, it is replayed.
+
+    So it is if that state turns out to give other batches. A stream of `datasets` leaves its shuffle buffer out of its
+    state, and is replayed unless that would take too long.
+    """
 
     strategy = "stateful"
     follows_new_workers = True
@@ -224,17 +224,27 @@ class Stateful(Replayed):
         super().__init__(source, workers)
         self._fetches = [0] * source.workers
         self._keeps_position = True
+        self._first: bytes | None = None  # the dataset's state as the epoch began
+        self._latest: collections.deque[int] = collections.deque(maxlen=source.back)
 
     def start(self, make: Make, rewind: States | None = None) -> Iterator[Any]:
+        source = self.source
+        if source.dataset_has_state and not source.workers:
+            with contextlib.suppress(Exception):  # it may have none before its first epoch
+                self._first = own_state(source.loader.dataset)[1]
         iterator = super().start(make, rewind)
-        if compat.is_stateful_loader(self.source.loader):
-            self._keeps_position = compat.holds_dataset_state(theirs(self.source.loader.state_dict))
+        if compat.is_stateful_loader(source.loader):
+            self._keeps_position = compat.holds_dataset_state(theirs(source.loader.state_dict))
         return iterator
 
+    def _uses_state(self) -> bool:
+        replays = self.source.is_hugging_face and self.used < _REPLAYED_BATCHES and not self.skipped
+        return self._keeps_position and not replays
+
     def take(self, fetch: Callable[[], Any], iterator: Iterator[Any], now: States | None) -> Any:
-        if not self._keeps_position:
-            return super().take(fetch, iterator, now)
-        batch = fetch()
+        batch = fetch() if self.skipped or not self.source.standard else super().take(fetch, iterator, now)
+        if self.source.back:
+            self._latest.append(fingerprint(batch))
         if self.source.workers:
             self._fetches[compat.last_worker(iterator)] += 1
         return batch
@@ -243,7 +253,7 @@ class Stateful(Replayed):
         return [] if self.source.standard else None
 
     def cursor(self) -> Any:
-        if not self._keeps_position:
+        if not self._uses_state():
             return None
         return tree.encode(theirs(self.source.loader.state_dict)), list(self._fetches)
 
@@ -253,15 +263,31 @@ class Stateful(Replayed):
         # The loader's state has the dataset's, which must not be loaded twice.
         workers = self.workers.states(cursor[1]) or []
         workers = [states and {name: s for name, s in states.items() if name != OWN_STATE} for states in workers]
-        return {"own": cursor[0], "workers": workers or None}
+        state = stored.Epoch(own=cursor[0], workers=workers or None)
+        if self.used > used and self.source.standard and not (self.skipped or self.source.is_hugging_face):
+            with contextlib.suppress(Error):  # persistent workers have forgotten how the epoch began
+                replay = super().state(used, None)
+                state["checked"] = {"again": list(self._latest)[used - self.used :], "first": self._first, "or": replay}
+        return state
 
     def resume(self, state: stored.Epoch, make: Make) -> Iterator[Any]:
-        self._keeps_position = "own" in state
-        if not self._keeps_position:
-            return super().resume(state, make)
+        if "own" not in state:
+            iterator = super().resume(state, make)
+            if compat.is_stateful_loader(loader := self.source.loader):
+                self._keeps_position = self.source.is_hugging_face and not loader.num_workers
+            return iterator
         self.skipped = self.used
         theirs(self.source.loader.load_state_dict, tree.decode(state["own"]))
         return make()
+
+    def instead(self, state: stored.Epoch, again: list[Any]) -> stored.Epoch | None:
+        checked = state.get("checked")
+        if not checked or list(map(fingerprint, again)) == checked["again"]:
+            return None
+        if checked["first"] is not None:
+            load_own_state(self.source.loader.dataset, checked["first"])
+        rest: Any = {key: value for key, value in state.items() if key not in ("own", "checked")}
+        return rest | checked["or"]  # type: ignore[no-any-return]
 
 
 def strategy_for(source: Source) -> type[Epoch]:

@@ -44,9 +44,10 @@ class _Batches:
         try:
             batch = next(self._iterator)
         except StopIteration:
-            self._position.ended = True
+            self._position.ended, self._position.batch = True, None
             raise
         self._position.used += 1
+        self._position.gave(batch)
         return batch
 
 
@@ -66,6 +67,7 @@ class Position:
         self._told: int | None = None
         self._epoch: int | None = None
         self._followed = False
+        self.batch: Any = None  # the last one, while steps are being checked
         with session.guard:
             self.tracker = self._follow()
             self._followed = True
@@ -75,6 +77,13 @@ class Position:
 
     def warn(self, risk: Risk) -> None:
         self.session.warn(AT_RESUME, risk)
+
+    def objects(self) -> list[Any]:
+        return [self.loader, *(self.tracker.objects() if self._followed else ())]
+
+    def gave(self, batch: Any) -> None:
+        checks: Any = self.session.checks
+        self.batch = batch if checks and checks.following else None
 
     def set_epoch(self, epoch: int) -> None:
         self._told = int(epoch)
@@ -89,7 +98,11 @@ class Position:
         if self.replaced:
             self.replaced = False
             self.warn(Reason.UNTRACKED(f"a later call of track has replaced {self.label}"))
+        restored, self.session.restored = self.session.restored, None
+        self.batch = None
         if self.saved is not None and self._decide():
+            if restored and self.used:  # the saving run did not come past the top of this epoch again
+                self.session.generators().write(restored)
             iterator = self._take_up()
         else:
             self._left_before |= not self.ended

@@ -7,16 +7,20 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
+import torch
+
 from ..._base.guard import Guard, theirs
-from ..._base.patches import pickled_as
+from ..._base.patches import Patches, pickled_as
 from ..._base.risks import Reason, Risk
 from ..._generators import kinds
-from ..._generators.registry import load_own_state, own_state
+from ..._generators.registry import has_own_state, load_own_state, own_state
 from ..._native.context import States
 from .. import compat
+from ..objects import part as objects
+from ..objects.attributes import Attributes
 from . import mutated, stored
 from .source import Source
 from .strategies import Epoch, Make, strategy_for
@@ -42,22 +46,62 @@ class Batches:
         return epoch.source.guard.around(lambda fetch: epoch.next(fetch, iterator), iterator.__next__)
 
 
+def _without(state: Any, names: Collection[str]) -> Any:
+    """A position without the counters that the user has changed."""
+    if type(state) is dict:
+        return {key: _without(item, names) for key, item in state.items() if key not in names}
+    return [_without(item, names) for item in state] if type(state) is list else state
+
+
 class Tracker:
-    """The arguments are those of `Source`."""
+    """`elder` has noted some of the loader's objects already, and keeps its `roots` itself.
+
+    The other arguments are those of `Source`."""
 
     def __init__(
-        self, loader: Any, label: str = "the loader", guard: Guard | None = None, back: int = 0, avoid: Any = ()
+        self,
+        loader: Any,
+        label: str = "the loader",
+        guard: Guard | None = None,
+        back: int = 0,
+        avoid: Any = (),
+        elder: Attributes | None = None,
+        iterate: Make | None = None,
+        roots: Collection[Any] = (),
     ) -> None:
         self.loader = loader
-        self.source = Source(loader, label, guard or Guard(), back, tuple(avoid))
+        self.source = source = Source(loader, label, guard or Guard(), back, tuple(avoid), iterate)
         self.resumed: Iterator[Any] | None = None  # after `restore`: the rest of the epoch, which `iter` gives once
         self.fetched_again: list[Any] = []  # after `restore`: the batches that the state went back over
-        self._strategy = strategy_for(self.source)
-        self._mutated = self._strategy.mutated(self.source)
+        self.mutated = mutated.Mutated(functools.partial(source.scope, roots), mutated.ROOM, elder)
+        self._strategy = strategy_for(source)
         self._mutated_at_start: States = {}  # of the epoch
+        self._mutated_at_spawn: States = {}
         self._epoch: Epoch | None = None
         self._pending: stored.Pending | None = None  # restored persistent workers, until an epoch needs them
         self._risks: dict[Risk, None] = {}
+        self._patches = Patches(source.guard)
+        self._inner = [self._follow_inner(each, elder) for each in source.inner if each.persistent_workers]
+        self._inner_at_start: list[stored.Position] = []
+
+    def _follow_inner(self, loader: Any, elder: Attributes | None) -> Tracker:
+        """A wrapper is replayed, but persistent workers inside it bring their states from the epochs before."""
+        source, base = self.source, torch.utils.data.DataLoader
+        iterate = functools.partial(compat.own_iter(loader), loader)
+        tracker = Tracker(loader, f"the loader in {source.label}", source.guard, 0, source.avoid, elder, iterate)
+        home = None if compat.is_stateful_loader(loader) else base
+        self._patches.wrap(loader, "__iter__", lambda _: theirs(iter, tracker), home=home)
+        return tracker
+
+    def objects(self) -> list[Any]:
+        """The datasets and samplers whose attributes it keeps."""
+        data = (torch.utils.data.Dataset, torch.utils.data.Sampler)
+        own = [*self.mutated.objects(), *(each for tracker in self._inner for each in tracker.objects())]
+        return [
+            self.loader,
+            *self.source.stateful_objects().values(),
+            *(each for each in own if isinstance(each, data)),
+        ]
 
     def __reduce__(self) -> Any:
         return pickled_as(self.loader)
@@ -70,7 +114,7 @@ class Tracker:
     def __iter__(self) -> Iterator[Any]:
         resumed, self.resumed = self.resumed, None
         if resumed is None:
-            resumed = self.source.guard.around(self._begin, functools.partial(iter, self.loader))
+            resumed = self.source.guard.around(self._begin, self.source.iterate)
         return resumed
 
     def _begin(self, make: Make) -> Iterator[Any]:
@@ -79,8 +123,13 @@ class Tracker:
         alive = source.has_live_workers()
         if alive and self._epoch is None:  # somebody else has started them
             return make()
-        self._mutated_at_start = self._mutated.read()
+        self._mutated_at_start = self.mutated.states()
+        self._inner_at_start = [each.state(over=True) for each in self._inner]
         pending, self._pending = self._pending, None
+        if not (alive or pending):
+            self._mutated_at_spawn = self._mutated_at_start
+        if source.is_hugging_face and self._epoch and self._epoch.skipped and has_own_state(self.loader.dataset):
+            theirs(self.loader.dataset.load_state_dict, None)  # or each epoch would begin where the resume did
         now = {} if alive else source.generators.read()
         if self._epoch and alive:
             epoch = self._epoch = self._strategy(source, self._epoch.workers)
@@ -98,10 +147,14 @@ class Tracker:
 
     def _respawn(self, epoch: Epoch, make: Make, again: bool = False) -> Iterator[Any]:
         self.source.generators.write(epoch.workers.at_spawn)
+        epoch.workers.spawned = self._mutated_at_spawn if self.source.persistent else {}
         return epoch.workers.iterate(make, again)
 
     def close(self) -> None:
         """End the workers that report to this tracker."""
+        self._patches.close()
+        for tracker in self._inner:
+            tracker.close()
         epoch, self._epoch, self.resumed = self._epoch, None, None
         if epoch and (epoch.workers.ring or epoch.workers.substitutes):
             compat.drop_iterator(self.loader)
@@ -111,7 +164,8 @@ class Tracker:
     def risks(self) -> list[Risk]:
         source, epoch = self.source, self._epoch
         shared = epoch.risks() if epoch else [Reason.SHARED_WORKERS(source.label)] * source.has_live_workers()
-        return [*shared, *self._risks, *mutated.risks(source.label, self._mutated_at_start), *source.risks()]
+        inner = [risk for tracker in self._inner for risk in tracker.risks()]
+        return [*inner, *shared, *self._risks, *mutated.risks(source.label, self._mutated_at_start), *source.risks()]
 
     def _shape(self) -> dict[str, Any]:
         return {"strategy": self._strategy.strategy, **self.source.shape()}
@@ -121,6 +175,10 @@ class Tracker:
             position["dataset" if key == "dataset" else "loader"] = own_state(thing)[1]
         return position
 
+    def _between_epochs(self, position: stored.Position) -> stored.Position:
+        position["inner"] = [each.state(over=True) for each in self._inner]
+        return self._add_own_states(position)
+
     def state(self, over: bool = False, back: int = 0) -> stored.Position:
         """The position `back` calls of `next` ago, or as far back as this epoch goes. It draws nothing.
 
@@ -129,19 +187,25 @@ class Tracker:
         generators, epoch = self.source.generators, self._epoch
         generators.refresh()
         position = stored.Position(shape=self._shape(), generators=generators.read(generators.found()))
-        position["mutated"], position["pending"] = self._mutated.read(), self._pending
+        changes = self.mutated.read()
+        position["mutated"], position["pending"] = mutated.as_states(changes), self._pending
+        position["notes"] = self.mutated.stored(changes)
+        if self.source.persistent:
+            first = self.mutated.first_values(changes.values)
+            position["spawned"] = {mutated.PREFIX + name: each for name, each in first.items()} | self._mutated_at_spawn
         if epoch is None:
-            return self._add_own_states(position)
+            return self._between_epochs(position)
         moments = epoch.moments(back)
         risks = None if moments else [] if epoch.ended else epoch.leave() if over else None
         if risks is not None:  # the epoch is finished, but persistent workers keep their states
             self._risks |= dict.fromkeys(risks)
             if not self.source.persistent:
-                return self._add_own_states(position)
+                return self._between_epochs(position)
             if workers := epoch.workers.settled(epoch.sent(), epoch.used - epoch.skipped):
                 position["pending"] = stored.Pending(at_spawn=epoch.workers.at_spawn, workers=workers)
                 return self._add_own_states(position)
         used, cursor = moments[0][:2] if moments else (epoch.used, epoch.cursor())
+        position["latest"], position["inner"] = position["mutated"], self._inner_at_start
         position["mutated"], position["epoch"] = self._mutated_at_start, epoch.state(used, cursor)
         redo = [moment.generators for moment in moments]
         position["epoch"].update({"used": used, "over": over, "at_spawn": epoch.workers.at_spawn, "redo": redo})
@@ -164,13 +228,21 @@ class Tracker:
             f"{k} was {was} and is {shape.get(k)}" for k, was in position["shape"].items() if was != shape.get(k)
         ]
         risks = [Reason.LOADER_CHANGED(f"in {label}, {', '.join(changes)}")] if changes else []
+        if notes := position.get("notes"):
+            self.mutated.compare(notes)
+            risks += [] if changes else objects.changes(self.mutated.mentioned, "", f"in {label}, ")
+            position = _without(position, self.mutated.theirs) if self.mutated.theirs else position
         self._mutated_at_start, epoch = position.get("mutated", {}), position.get("epoch")
+        self._mutated_at_spawn, self._inner_at_start = position.get("spawned", {}), position.get("inner", [])
+        latest = mutated.values_of(position.get("latest", {}))
         holder = epoch or position["pending"]
         for states in (self._mutated_at_start, *((holder and holder["workers"]) or ())):
             risks += mutated.risks(label, states)
         before, own = generators.read(kinds.GLOBAL_NAMES), self.source.stateful_objects()
         try:
-            self._mutated.write(self._mutated_at_start)
+            for tracker, inner in zip(self._inner, self._inner_at_start):
+                risks += tracker.restore(inner)
+            self.mutated.assign(self._mutated_at_start, latest)
             if "dataset" in position and "dataset" in own:
                 load_own_state(own["dataset"], position["dataset"])
             if "loader" in position and not changes:
@@ -181,21 +253,33 @@ class Tracker:
                 self._approach(epoch, position["generators"])
             elif not self._resume(epoch):
                 risks.append(Reason.OTHER_BATCHES(label))
-            risks += [Reason.UNMATCHED(f'"{name}" of {label}') for name in generators.write(position["generators"])]
+            if not (epoch and self.source.inner):  # there the replay has set them, and a thread may be using them
+                risks += [Reason.UNMATCHED(f'"{n}" of {label}') for n in generators.write(position["generators"])]
+                self._catch_up(position, latest)
         finally:
             generators.write(before)
         return risks
 
+    def _catch_up(self, position: stored.Position, latest: States) -> None:
+        """To what the program has changed since the epoch began. What the replay has set stays the same object."""
+        then = {name: position["notes"]["checksums"].get(name) for name in latest}
+        now = self.mutated.checksums(then, ())
+        same = {mutated.PREFIX + name for name in latest if now.get(name) == then[name]}
+        self.mutated.assign({name: state for name, state in position.get("latest", {}).items() if name not in same})
+
     def _resume(self, saved: stored.Epoch) -> bool:
         epoch = self._new_epoch(saved["at_spawn"], saved["workers"])
         epoch.used = saved["used"]
-        make = functools.partial(theirs, iter, self.loader)
+        make = functools.partial(theirs, self.source.iterate)
         iterator = epoch.resume(saved, lambda: self._respawn(epoch, make, again="own" in saved))
         if not saved["over"]:
             self.resumed = Batches(epoch, iterator)
             for states in saved["redo"]:
                 self.source.generators.write(states)
                 self.fetched_again += itertools.islice(self.resumed, 1)
+        if other := epoch.instead(saved, self.fetched_again):
+            self.reset()
+            return self._resume(other)
         return epoch.exact
 
     def _approach(self, saved: stored.Epoch, generators: States) -> None:

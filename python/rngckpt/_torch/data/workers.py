@@ -14,14 +14,13 @@ from ..._generators.registry import load_own_state, own_state
 from ..._native import signals
 from ..._native.context import States
 from .. import compat
-from .mutated import PREFIX, MutatedAttributes
+from ..objects.walk import Scope
+from .mutated import PREFIX, ROOM_IN_WORKER, Mutated
 from .ring import Progress, StateRing, wait_for
 from .source import Source
 from .stored import WorkerList
 
 OWN_STATE = "dataset.state_dict"
-
-_MUTATED_ROOM = 32 << 10
 
 
 class Skip:
@@ -35,8 +34,10 @@ class Reporter:
     fetch, for a loader that sets the dataset's position in between.
     """
 
-    def __init__(self, ring: StateRing, source: Source, preload: WorkerList | None, again: bool) -> None:
-        self._ring = ring
+    def __init__(
+        self, ring: StateRing, source: Source, preload: WorkerList | None, again: bool, spawned: States
+    ) -> None:
+        self._ring, self._spawned = ring, spawned
         self._init = source.loader.worker_init_fn
         self._collate = source.loader.collate_fn
         self._preload = preload
@@ -53,17 +54,21 @@ class Reporter:
         info: Any = torch.utils.data.get_worker_info()
         self._worker, self._dataset = worker, info.dataset
         self._generators = Generators({"dataset": self._dataset, "collate_fn": self._collate}, counters=True)
-        iterable = isinstance(self._dataset, torch.utils.data.IterableDataset) and not self._own
-        self._mutated = MutatedAttributes({"dataset": self._dataset} if iterable else {}, set(), _MUTATED_ROOM)
         self._attributes: States = {}
         self._due = self._preload[worker] if self._preload else None
+        self._iterable = isinstance(self._dataset, torch.utils.data.IterableDataset) and not self._own
+        roots = {"dataset": self._dataset, "collate_fn": self._collate} if self._iterable or self._spawned else {}
+        scope = Scope(roots, in_worker=True)
+        if self._spawned:
+            Mutated(lambda: scope, ROOM_IN_WORKER).assign(self._spawned)
+        self._mutated = Mutated(lambda: scope if self._iterable else Scope({}), ROOM_IN_WORKER)
         compat.wrap_fetchers(self._dataset, self._begin_epoch)
 
     def _load(self) -> None:
         states = dict(self._due or {})
         if own := states.pop(OWN_STATE, None):
             load_own_state(self._dataset, own[1])
-        self._mutated.write(states)
+        self._mutated.assign(states)
         self._generators.write({name: state for name, state in states.items() if not name.startswith(PREFIX)})
 
     def _post(self, ended: bool = False) -> None:
@@ -72,7 +77,7 @@ class Reporter:
             if self._fetches <= 1:  # datasets make their generators at first use
                 self._generators.refresh()
             if self._fetches <= 1 or ended:
-                self._attributes = self._mutated.read()
+                self._attributes = self._mutated.states()
             states = self._generators.read() | self._attributes
             if self._own:
                 states[OWN_STATE] = own_state(self._dataset)
@@ -117,6 +122,7 @@ class WorkerStates:
         self.at_spawn = at_spawn if source.workers or not source.standard else {}
         self.substitutes: dict[str, Any] = {}  # the loader's attributes that its iterator gets from us
         self.ring: StateRing | None = None
+        self.spawned: States = {}  # the attributes that restored persistent workers once began with
         self._source, self._preload, self._epochs = source, preload, 0
         if source.workers and followed:
             size = sum(len(name) + len(data) + 64 for name, (_, data) in at_spawn.items())
@@ -132,7 +138,7 @@ class WorkerStates:
         source, substitutes = self._source, dict(self.substitutes)
         if self.ring:
             self._epochs += 1
-            substitutes["worker_init_fn"] = Reporter(self.ring, source, self._preload, again)
+            substitutes["worker_init_fn"] = Reporter(self.ring, source, self._preload, again, self.spawned)
         if not (substitutes or source.workers):
             return make()
         with signals.shielded(), compat.substituted(source.loader, **substitutes):

@@ -1,64 +1,40 @@
 """What a rank's model holds between steps that a checkpoint of rank 0's `state_dict` leaves out.
 
-That is pending gradients, the sums inside metrics, buffers that differ from rank 0's, DDP's buckets, and what training
-has changed of the module's plain attributes, its layers' modes and its parameters' `requires_grad`.
+That is gradients that are still needed, the sums inside metrics, buffers that differ from rank 0's, DDP's buckets,
+pruning masks, and what training has changed of the layers' modes, `requires_grad` and the user's plain data.
 """
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 from typing import Any, TypedDict
 
 import torch
 
 from ..._base import tensors, tree
 from ..._base.errors import failing_to
-from ..._base.patches import assign_item
 from ..._base.risks import Reason
 from ..._session.part import Captured, Transaction
 from ..._session.snapshot import OPTIONAL_ROOM
 from .. import compat
+from ..objects import part as objects
+from ..objects.attributes import Attributes
+from . import order, pruning
 from .buckets import BucketLayout
 
-MAX_VALUE_BYTES = 256 << 20
-
-_TOO_MUCH = MAX_VALUE_BYTES + 1
+ROOT = "module"  # what the user's module is called among the roots of its attributes
 
 
-class Stored(TypedDict):
+class Stored(TypedDict, total=False):
     modes: dict[str, bool]
     trainable: dict[str, bool]
     syncs_buffers: bool | None
     buckets: list[int]
     steps: int
-
-
-def _size(value: Any, depth: int = 0) -> int:
-    """About how many bytes a value takes, or too many if it would not come back as the same types."""
-    if value is None or type(value) in (bool, int, float, str, bytes):
-        return 64
-    if tensors.is_dense(value):
-        return 64 + int(value.numel() * value.element_size())
-    if type(value).__module__ == "numpy" and hasattr(value, "dtype") and value.dtype.kind in "biufc":
-        return 64 + int(value.nbytes)
-    if depth < 8 and isinstance(value, (list, tuple, dict)):
-        total = 0
-        for item in value.items() if isinstance(value, dict) else value:
-            if (total := total + _size(item, depth + 1)) >= _TOO_MUCH:
-                break
-        return total
-    return _TOO_MUCH
-
-
-def is_plain(value: Any) -> bool:
-    return _size(value) < _TOO_MUCH
-
-
-def _digest(value: Any) -> bytes | None:
-    return hashlib.sha256(tree.encode(value)).digest() if is_plain(value) else None
+    orders: list[order.Order]
+    keeps_gradients: bool
 
 
 def _assign(owner: Any, name: str, value: Any, undo: contextlib.ExitStack) -> None:
@@ -66,41 +42,36 @@ def _assign(owner: Any, name: str, value: Any, undo: contextlib.ExitStack) -> No
     setattr(owner, name, value)
 
 
-def _fill(container: Any, items: Any) -> None:
-    """In place, since other objects may hold the container too."""
-    container.clear()
-    if isinstance(container, list):
-        container.extend(items)
-    else:
-        for key, item in items.items():  # a Counter's update would add
-            container[key] = item
+def find_ddp(model: Any) -> Any:
+    """torch.compile and the frameworks wrap DDP in modules of their own."""
+    return next((m for m in model.modules() if isinstance(m, torch.nn.parallel.DistributedDataParallel)), None)
 
 
-def _is_quantity(value: Any) -> bool:
-    return type(value) is not bool and isinstance(value, (int, float, tuple, torch.Tensor))
+def _has_rnn_dropout(layer: Any) -> bool:
+    drops = isinstance(layer, torch.nn.RNNBase) and layer.dropout and layer.num_layers > 1
+    return bool(drops and torch.backends.cudnn.enabled and next(layer.parameters()).is_cuda)
 
 
 class ModelState:
-    """Make it before the first backward pass. Changes are measured from `begin`.
+    """Make it before the first backward pass. Changes of modes are measured from `begin`.
 
     `model` may be DDP or hold it, and `module` is the user's own inside it. `replicated` says that there are other
-    ranks, and `containers` names the module's lists and dicts that are state. A subclass says which gradients are
-    pending.
+    ranks. A subclass says which gradients are pending, and which optimizers there are.
     """
 
-    def __init__(self, model: Any, replicated: bool, module: Any = None, containers: Collection[str] = ()) -> None:
-        # torch.compile and the frameworks wrap DDP in modules of their own.
-        self.ddp = next((m for m in model.modules() if isinstance(m, torch.nn.parallel.DistributedDataParallel)), None)
-        self.module = module if module is not None else model if self.ddp is None else self.ddp.module
+    def __init__(self, model: Any, module: Any, replicated: bool, attributes: Attributes) -> None:
+        self.ddp, self.module, self.attributes = find_ddp(model), module, attributes
         self.buckets = BucketLayout(self.ddp)
         self.steps = 0
-        self._replicated, self._containers = replicated, containers
+        self.keeps_gradients = False  # from one step to the next
+        self.awaits_first_step = False
+        self._replicated = replicated
         self.begin()
 
     def begin(self) -> None:
         self._modes = {name: layer.training for name, layer in self.module.named_modules()}
         self._trainable = {name: each.requires_grad for name, each in self.module.named_parameters()}
-        self._digests = {name: _digest(value) for name, value in self._attributes()}
+        self._pruned = {name for name, _, _ in pruning.pruned(self.module)}
 
     def close(self) -> None:
         self.buckets.close()
@@ -109,17 +80,40 @@ class ModelState:
         """The ids of the parameters whose gradients await a step."""
         raise NotImplementedError
 
+    def optimizers(self) -> Iterable[Any]:
+        raise NotImplementedError
+
+    def compare_attributes(self, saved: objects.Stored) -> None:
+        """Find what the user has changed."""
+        raise NotImplementedError
+
+    def restore_order(self, saved: list[order.Order], undo: contextlib.ExitStack) -> None:
+        order.restore(saved, self.optimizers(), dict(self.module.named_parameters()), undo)
+
+    def before_first_step(self, optimizers: list[Any]) -> None:
+        pass
+
     def modes(self) -> dict[str, bool]:
         return {name: layer.training for name, layer in self.module.named_modules()}
-
-    def _attributes(self) -> Iterator[tuple[str, Any]]:
-        for name, value in vars(self.module).items():
-            if name in self._containers if isinstance(value, (list, dict)) else _is_quantity(value):
-                yield name, value
 
     def _metrics(self) -> dict[str, Any]:
         base = getattr(sys.modules.get("torchmetrics"), "Metric", ())
         return {name: layer for name, layer in self.module.named_modules() if isinstance(layer, base)}
+
+    def _is_synced(self, name: str) -> bool:
+        """Whether DDP's next forward pass replaces a buffer with rank 0's."""
+        syncs = self.ddp is not None and self.ddp.will_sync_module_buffers()
+        return syncs and name not in getattr(self.ddp, "parameters_to_ignore", ())
+
+    def checked_buffers(self) -> dict[str, Any]:
+        """Whether DDP is about to replace them must not matter, since that is not restored until later."""
+        if self.ddp is not None and self.ddp.broadcast_buffers and self.ddp.process_group.rank():
+            return {}
+        layers = self.module.named_modules()
+        named = (
+            (f"{path}.{n}", each) for path, layer in layers for n, each in compat.persistent_buffers(layer).items()
+        )
+        return {name.removeprefix("."): each for name, each in named}
 
     # ---- Saving.
 
@@ -131,32 +125,33 @@ class ModelState:
             syncs_buffers=getattr(self.ddp, "require_forward_param_sync", None),
             buckets=self.buckets.order(),
             steps=self.steps,
+            orders=order.read(self.optimizers(), parameters),
+            keeps_gradients=self.keeps_gradients,
         )
         captured = Captured(state, risks=list(self.buckets.risks))
+        captured.risks += [Reason.RNN_DROPOUT()] * any(map(_has_rnn_dropout, self.module.modules()))
+        captured.risks += [Reason.DYNAMIC_SHAPES()] * compat.has_turned_dynamic()
         for name, parameter in parameters.items():
-            if id(parameter) in pending and parameter.grad is not None:
+            if (self.keeps_gradients or id(parameter) in pending) and parameter.grad is not None:
                 if not (parameter.grad.is_sparse or tensors.is_dense(parameter.grad)):
                     captured.risks.append(Reason.TOO_LARGE("a sharded gradient"))
                     break
                 captured.data[f"gradient:{name}"] = tree.encode(parameter.grad)
         for name, metric in self._metrics().items():
             captured.data[f"metric:{name}"] = tree.encode(compat.metric_state(metric))
-        for name, value in self._attributes():
-            digest = _digest(value)
-            if digest is not None and digest != self._digests.get(name):
-                captured.data[f"attribute:{name}"] = tree.encode(value)
-            elif digest is None and self._digests.get(name) is not None:
-                captured.risks.append(Reason.OBJECTS(f"self.{name}"))
+        for name, layer, own_name in pruning.pruned(self.module):
+            if name not in self._pruned:
+                captured.data[f"pruned:{name}"] = tree.encode(pruning.read(layer, own_name))
+        objects.capture(self.attributes, captured)
         if self._replicated:
             self._capture_buffers(captured)
         return captured
 
     def _capture_buffers(self, captured: Captured[Stored]) -> None:
         """Those that DDP's next forward pass replaces with rank 0's matter only to code that bypasses DDP."""
-        syncs = self.ddp is not None and self.ddp.will_sync_module_buffers()
         for name, buffer in self.module.named_buffers():
-            optional = syncs and name not in getattr(self.ddp, "parameters_to_ignore", ())
-            if tensors.is_dense(buffer) and not (optional and _size(buffer) > OPTIONAL_ROOM // 2):
+            optional = self._is_synced(name)
+            if tensors.is_dense(buffer) and not (optional and buffer.nbytes > OPTIONAL_ROOM // 2):
                 key = f"buffer:{name}"
                 captured.data[key] = tree.encode(buffer)
                 captured.replicas.add(key)
@@ -166,41 +161,61 @@ class ModelState:
 
     def restore(self, saved: Captured[Stored], transaction: Transaction) -> None:
         state, undo = saved.state, transaction.undo
-        parameters = dict(self.module.named_parameters())
+        for key in (each for each in saved.data if each.startswith("pruned:")):
+            with failing_to(f'restore the pruning of "{key.partition(":")[2]}"'):
+                pruning.restore(self.module, key.partition(":")[2], tree.decode(saved.data[key]), undo)
+        if notes := objects.notes_of(saved):
+            self.compare_attributes(notes)
+        objects.restore(self.attributes, saved, transaction, ROOT)
         self.buckets.restore(state["buckets"], transaction)
+        self.restore_order(state.get("orders", []), undo)
         _assign(self, "steps", state["steps"], undo)
+        _assign(self, "keeps_gradients", state.get("keeps_gradients", False), undo)
         if self.ddp is not None and state["syncs_buffers"] is not None:
             _assign(self.ddp, "require_forward_param_sync", state["syncs_buffers"], undo)
+        if not self._is_changed(ROOT):
+            self._restore_modes(state, undo)
+        self._restore_data(saved, transaction)
+
+    def _is_changed(self, name: str) -> bool:
+        return any(each.startswith(f"{name}.") for each in self.attributes.mentioned)
+
+    def _restore_modes(self, state: Stored, undo: contextlib.ExitStack) -> None:
+        parameters = dict(self.module.named_parameters())
         for name, layer in self.module.named_modules():
             if name in state["modes"]:
                 _assign(layer, "training", state["modes"][name], undo)
         for name in parameters.keys() & state["trainable"].keys():
             with failing_to(f'restore requires_grad of "{name}"'):
                 _assign(parameters[name], "requires_grad", state["trainable"][name], undo)
-        places = {"gradient": parameters, "buffer": dict(self.module.named_buffers()), "metric": self._metrics()}
+
+    def _restore_data(self, saved: Captured[Stored], transaction: Transaction) -> None:
+        undo = transaction.undo
+        places = {
+            "gradient": dict(self.module.named_parameters()),
+            "buffer": dict(self.module.named_buffers()),
+            "metric": self._metrics(),
+        }
         for key, encoded in saved.data.items():
             kind, _, name = key.partition(":")
-            value, place = tree.decode(encoded), places.get(kind, {}).get(name)
+            if kind not in places:
+                continue
+            value, place = tree.decode(encoded), places[kind].get(name)
             if kind == "metric" and place is not None:
-                undo.callback(compat.set_metric_state, place, compat.metric_state(place))
-                compat.set_metric_state(place, value)
-            elif kind != "attribute" and (place is None or place.shape != value.shape):
+                if not self._is_changed(f"{ROOT}.{name}") and compat.fits_metric(place, value):
+                    undo.callback(compat.set_metric_state, place, compat.metric_state(place))
+                    compat.set_metric_state(place, value)
+            elif place is None or place.shape != value.shape:
                 transaction.risks.append(Reason.UNMATCHED(f'the {kind} "{name}", in its saved shape,'))
             else:
                 with failing_to(f'restore the {kind} "{name}"'):
-                    self._set(kind, name, place, value, undo)
+                    self._set(kind, place, value, undo)
 
-    def _set(self, kind: str, name: str, place: Any, value: Any, undo: contextlib.ExitStack) -> None:
-        attributes = vars(self.module)
-        present = attributes.get(name)
+    @staticmethod
+    def _set(kind: str, place: Any, value: Any, undo: contextlib.ExitStack) -> None:
         if kind == "gradient":
             _assign(place, "grad", value if value.is_sparse else torch.empty_like(place).copy_(value), undo)
-        elif kind == "buffer":
+        else:
             before = place.detach().clone()
             place.detach().copy_(value)
             undo.callback(place.detach().copy_, before)
-        elif any(isinstance(present, each) and isinstance(value, each) for each in (list, dict)):
-            undo.callback(_fill, present, list(present) if isinstance(present, list) else dict(present))
-            _fill(present, tree.adopt_factories(value, present))
-        else:
-            assign_item(attributes, name, value, undo)

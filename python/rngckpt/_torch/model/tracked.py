@@ -2,52 +2,66 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import weakref
 from collections.abc import Callable, Collection
 from typing import Any
 
-from torch.optim.optimizer import register_optimizer_step_post_hook
-
+from ..._base import plain
 from ..._session.part import Captured, Transaction
-from .state import ModelState, Stored
-
-_WATCHED = 8  # parameters, spread over the model, whose gradients show that a backward pass has run
-
-_listeners: list[weakref.WeakMethod[Callable[[Any], None]]] = []
-
-
-@functools.cache
-def _hook_optimizers() -> None:
-    def stepped(optimizer: Any, *_: Any) -> None:
-        for listener in [each() for each in _listeners]:
-            if listener:
-                listener(optimizer)
-
-    register_optimizer_step_post_hook(stepped)
+from ..objects import attributes
+from ..objects.walk import Scope
+from . import order
+from .leftovers import Leftovers, after_each_step, watched
+from .state import ModelState, Stored, find_ddp
 
 
-def after_each_step(method: Callable[[Any], None]) -> None:
-    """Call `method(optimizer)` after any optimizer's step, for as long as its object lives."""
-    _hook_optimizers()
-    _listeners.append(weakref.WeakMethod(method, _listeners.remove))
+def _weakly(method: Callable[[Any], None]) -> Callable[[Any], None]:
+    reference = weakref.WeakMethod(method)
+    return lambda parameter: (reference() or id)(parameter) and None  # type: ignore[return-value]
 
 
 class TrackedModel(ModelState):
-    def __init__(self, model: Any, replicated: bool) -> None:
-        super().__init__(model, replicated)
+    """`scope` says where to look for the attributes that go with the user's module."""
+
+    def __init__(self, model: Any, replicated: bool, scope: Callable[[Any], Scope]) -> None:
+        module = model if (ddp := find_ddp(model)) is None else ddp.module
+        super().__init__(model, module, replicated, attributes.Attributes(lambda: scope(module), plain.MAX_BYTES))
         self.model = model
-        trainable = [each for each in self.module.parameters() if each.requires_grad and each.is_leaf]
-        self._watched = trainable[:: len(trainable) // _WATCHED + 1] + trainable[-1:]
-        self._unstepped = unstepped = set[int]()
-        self._hooks = [p.register_post_accumulate_grad_hook(lambda p: unstepped.add(id(p))) for p in self._watched]
+        self.backward_passes = 0  # a multiple of their number
+        self._watched = watched(module)
+        self._unstepped = set[int]()
+        self._hooks = [each.register_post_accumulate_grad_hook(_weakly(self._accumulated)) for each in self._watched]
         self._stepped_by: weakref.WeakKeyDictionary[Any, set[int]] = weakref.WeakKeyDictionary()
+        self._leftovers = Leftovers(self)
+        self._orders: list[order.Order] = []
         after_each_step(self._stepped)
 
     def close(self) -> None:
         super().close()
+        self._leftovers.close()
         for hook in self._hooks:
             hook.remove()
+
+    def _accumulated(self, parameter: Any) -> None:
+        self._unstepped.add(id(parameter))
+        self.backward_passes += 1
+
+    def optimizers(self) -> list[Any]:
+        return list(self._stepped_by)
+
+    def compare_attributes(self, saved: attributes.Stored) -> None:
+        self.attributes.compare(saved)
+        self.attributes.keep_what_was_set(saved)
+
+    def restore_order(self, saved: list[order.Order], undo: contextlib.ExitStack) -> None:
+        """The program may load its optimizer after the restore."""
+        undo.callback(setattr, self, "awaits_first_step", False)
+        self._orders, self.awaits_first_step = saved, bool(saved)
+
+    def before_first_step(self, optimizers: list[Any]) -> None:
+        self.awaits_first_step = False
+        order.restore(self._orders, optimizers, dict(self.module.named_parameters()), contextlib.ExitStack())
 
     def _stepped(self, optimizer: Any) -> None:
         self.buckets.poll()

@@ -1,0 +1,252 @@
+"""Digests of a run's state, and fingerprints of the few steps that follow a save or a resume.
+
+A step ends when an optimizer has stepped a model that we follow. The hooks are there only while C wants fingerprints,
+and none is on a module, where it would change what torch.compile makes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from .._base import plain, sums
+from .._base.guard import theirs
+from .._generators import kinds, registry
+from .._native.context import Digest, Subject
+from .._session.session import Session
+from .model.state import ModelState
+
+_GROUPS = 16  # of the tensors of one kind, so that a large model does not make a large manifest
+
+Unread = tuple[Subject, str, sums.Pieces]
+
+
+def _read(unread: Sequence[Unread]) -> list[Digest]:
+    return [Digest(each[0], each[1], value) for each, value in zip(unread, sums.read([each[2] for each in unread]))]
+
+
+def _of(value: Any) -> sums.Pieces:
+    return plain.Summary(value, sampled=False).pieces()
+
+
+def _grouped(subject: Subject, lead: str, named: Mapping[str, Any]) -> Iterator[Unread]:
+    names = sorted(named)
+    size = -(-len(names) // _GROUPS)
+    for group in (names[start : start + size] for start in range(0, len(names), size or 1)):
+        label = group[0] if len(group) == 1 else f"one of {group[0]} to {group[-1]}"
+        values = [named[name] for name in group]
+        yield subject, lead + label, sums.of_tensors(values) if subject != Subject.OPTIMIZER else _of_states(values)
+
+
+def _of_states(states: list[Mapping[str, Any]]) -> sums.Pieces:
+    values = [state[key] for state in states for key in sorted(state, key=str)]
+    rest = [each for each in values if not torch.is_tensor(each)]
+    return _of(rest) + sums.of_tensors(filter(torch.is_tensor, values))
+
+
+def _label(optimizer: Any, names: Mapping[int, str]) -> str:
+    own = (names[id(each)] for group in optimizer.param_groups for each in group["params"] if id(each) in names)
+    return f"{type(optimizer).__name__} of {min(own, default='')}"
+
+
+def _rates(optimizer: Any, names: Mapping[int, str]) -> Unread:
+    rates = [group.get("lr") for group in optimizer.param_groups]
+    return (
+        Subject.RATES,
+        _label(optimizer, names),
+        _of([r if r is None or torch.is_tensor(r) else float(r) for r in rates]),
+    )
+
+
+class _Backward:
+    """Stands in for torch.autograd.backward, which Tensor.backward looks up at each call."""
+
+    watchers: weakref.WeakSet[Checks] = weakref.WeakSet()
+    original: Any = None
+    stand_in: Any = None
+    depth = threading.local()
+    lock = threading.RLock()
+
+    @classmethod
+    def call(cls, *args: Any, **kwargs: Any) -> Any:
+        outermost = not getattr(cls.depth, "inside", False)  # activation checkpointing calls it within itself
+        for watcher in list(cls.watchers) if outermost else ():
+            watcher.before_backward(args[0] if args else kwargs.get("tensors"))
+        cls.depth.inside = True
+        try:
+            return theirs(cls.original, *args, **kwargs)
+        finally:
+            cls.depth.inside = not outermost
+
+    @classmethod
+    def add(cls, watcher: Checks) -> None:
+        with cls.lock:
+            cls.watchers.add(watcher)
+            if cls.stand_in is None:
+                cls.original, cls.stand_in = torch.autograd.backward, _uncompiled(cls.call)
+                torch.autograd.backward = cls.stand_in
+
+    @classmethod
+    def remove(cls, watcher: Checks) -> None:
+        with cls.lock:
+            cls.watchers.discard(watcher)
+            if not cls.watchers and torch.autograd.backward is cls.stand_in:
+                torch.autograd.backward, cls.stand_in = cls.original, None
+
+
+def _uncompiled(function: Callable[..., Any]) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    return torch.compiler.disable(call) if "torch._dynamo" in sys.modules else call
+
+
+class Checks:
+    """`optimizers` are the framework's. Without them they are found, and the program may load them after a restore."""
+
+    def __init__(
+        self,
+        session: Session,
+        models: Callable[[], Sequence[ModelState]],
+        batch: Callable[[], Any],
+        optimizers: Callable[[], Iterable[Any]] | None = None,
+    ) -> None:
+        self.may_wait = optimizers is None
+        self.known: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.following = False
+        self._session, self._models, self._batch, self._given = session, models, batch, optimizers
+        self._hooks = contextlib.ExitStack()
+        self._unread: list[Unread] = []
+        self._thread: int | None = None  # the one that trains, while the hooks are there
+        self._first = self._had_backward = False
+
+    # ---- The state.
+
+    def _names(self) -> dict[int, str]:
+        return {
+            id(each): f"model {index}: " * bool(index) + name
+            for index, model in enumerate(self._models())
+            for name, each in model.module.named_parameters()
+        }
+
+    def _optimizers(self, names: Mapping[int, str]) -> list[Any]:
+        """A wrapper such as Accelerate's or ZeRO's has the real one inside."""
+        every = [*self.known, *(self._given() if self._given else ())]
+        every += [each for model in self._models() for each in model.optimizers()]
+        inner = (getattr(each, "optim", None) or getattr(each, "optimizer", each) for each in every)
+        ours = {id(each): each for each in inner if self._is_ours(each, names)}
+        return sorted(ours.values(), key=lambda each: _label(each, names))
+
+    @staticmethod
+    def _is_ours(optimizer: Any, names: Mapping[int, str]) -> bool:
+        groups = getattr(optimizer, "param_groups", ())
+        return any(id(each) in names for group in groups for each in group["params"])
+
+    def find_optimizers(self) -> None:
+        """After a restore, none has stepped yet."""
+        if not self._given and self._models():
+            self.known.update(each for each in gc.get_objects() if issubclass(type(each), torch.optim.Optimizer))
+
+    def optimizers(self) -> list[Any]:
+        return self._optimizers(self._names())
+
+    def _state(self, buffers: bool) -> Iterator[Unread]:
+        names = self._names()
+        for index, model in enumerate(self._models()):
+            lead = f"model {index}: " * bool(index)
+            yield from _grouped(Subject.WEIGHTS, lead, dict(model.module.named_parameters()))
+            yield from _grouped(Subject.BUFFERS, lead, model.checked_buffers() if buffers else {})
+        for optimizer in self._optimizers(names):
+            order = [[names.get(id(each), "") for each in group["params"]] for group in optimizer.param_groups]
+            states = {names[id(each)]: state for each, state in optimizer.state.items() if state and id(each) in names}
+            yield Subject.PARAMETER_ORDER, _label(optimizer, names), [repr(order).encode(errors="replace")]
+            yield from _grouped(Subject.OPTIMIZER, f"{type(optimizer).__name__}: ", states)
+            yield _rates(optimizer, names)
+
+    def state(self, buffers: bool = True) -> list[Digest]:
+        with torch.no_grad():
+            return _read(list(self._state(buffers)))
+
+    # ---- The steps.
+
+    def follow(self) -> None:
+        """After a save or a resume."""
+        self._first, self.following = True, bool(self._models()) and self._session.is_checking()
+        if not (self.following or any(model.awaits_first_step for model in self._models())):
+            return
+        self._generators = self._session.generators()
+        self._generator_names = list(self._generators.read())  # one that appears later may not be seeded
+        if self._thread is None:
+            self._hooks.enter_context(register_optimizer_step_pre_hook(_uncompiled(self._before_step)))
+            self._hooks.enter_context(register_optimizer_step_post_hook(_uncompiled(self._after_step)))
+            self._hooks.callback(_Backward.remove, self)
+            _Backward.add(self)
+        self._thread = threading.get_ident()
+
+    def close(self) -> None:
+        self._hooks.close()
+        self._thread, self._unread, self.following, self._had_backward = None, [], False, False
+
+    def add(self, subject: Subject, name: str, value: Any) -> None:
+        if self.following:
+            self._unread.append((subject, name, _of(value)))
+
+    def flush(self) -> None:
+        unread, self._unread = self._unread, []
+        self._session.note(_read(unread))
+
+    def before_backward(self, loss: Any) -> None:
+        """It is here that the hooks come off, since an optimizer may be going through them at any other time."""
+        if threading.get_ident() != self._thread:
+            return
+        if not self.following or self._session.guard.off:
+            if not any(model.awaits_first_step for model in self._models()):
+                self.close()
+            return
+        self._had_backward = True
+        with self._session.guard, torch.no_grad():
+            if (batch := self._batch()) is not None:
+                self.add(Subject.BATCH, "", batch)
+            registered = {name: kinds.read(each) for name, each in registry.registered.items() if kinds.kind_of(each)}
+            states = self._generators.read(self._generator_names) | registered
+            self._unread += [(Subject.GENERATORS, name, [state[1]]) for name, state in states.items()]
+            self.add(Subject.LOSS, "", loss)
+
+    def _counts(self, optimizer: Any) -> bool:
+        with self._session.guard:
+            return self.following and threading.get_ident() == self._thread and self._is_ours(optimizer, self._names())
+        return True
+
+    def _before_step(self, optimizer: Any, *_: Any) -> None:
+        with self._session.guard, torch.no_grad():
+            if threading.get_ident() != self._thread or not self._is_ours(optimizer, names := self._names()):
+                return
+            self.known.update([] if self._given else [optimizer])
+            for model in (each for each in self._models() if each.awaits_first_step):
+                model.before_first_step(self._optimizers(names))
+            if self.following:
+                first, self._first = self._first, False
+                self._unread += self._state(buffers=False) if first else [_rates(optimizer, names)]
+
+    def _after_step(self, optimizer: Any, *_: Any) -> None:
+        """A rank with a fault still ends the step, since the others may wait for it there."""
+        if not (self._had_backward and self._counts(optimizer)):
+            return
+        with self._session.guard, torch.no_grad():
+            stepped = {id(each) for group in optimizer.param_groups for each in group["params"]}
+            named = (sorted(model.module.named_parameters(), key=lambda pair: pair[0]) for model in self._models())
+            weights = [each for pairs in named for _, each in pairs if id(each) in stepped]
+            gradients = [each.grad for each in weights if each.grad is not None]
+            self._unread.append((Subject.GRADIENTS, "", sums.of_tensors(gradients)))
+            self._unread.append((Subject.NEW_WEIGHTS, "", sums.of_tensors(weights)))
+            self.flush()
+        self._had_backward = self.following = False
+        self.following = self._session.end_step()
