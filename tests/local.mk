@@ -7,7 +7,7 @@ AM_CPPFLAGS += $(CMOCKA_CFLAGS) -DGOLDEN_RUN='"$(abs_srcdir)/tests/golden/v1/run
 LDADD = tests/unit/libsupport.la
 
 unit_tests = \
-	tests/unit/test_agree tests/unit/test_allocation tests/unit/test_direct tests/unit/test_latest \
+	tests/unit/test_agree tests/unit/test_allocation tests/unit/test_check tests/unit/test_direct tests/unit/test_latest \
 	tests/unit/test_plugin tests/unit/test_ranks tests/unit/test_restore tests/unit/test_runs tests/unit/test_usage
 tests_unit_test_allocation_LDFLAGS = -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=json_loadb
 check_PROGRAMS += $(unit_tests)

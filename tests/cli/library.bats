@@ -56,7 +56,7 @@ at_each_call() {
             run -0 driver "loop,$3,3,1,0" print
             expect "${lines[-1]}" "$expected"
             expect "$(count warning) $(find . -name '*.tmp')" "0 "
-            outcomes+="${lines[0]}"$'\n'
+            outcomes+="${lines[1]}"$'\n'
             cd ..
             grep -q 'INJECTED\|killed by' run/trace || break
         done

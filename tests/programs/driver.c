@@ -116,6 +116,21 @@ static void loop(const char *name, long steps, long every, long pause_ms, int as
     }
 }
 
+/* A simulation whose result also depends on `hidden`, which is not saved. With "noisy" that is its process id. */
+static void simulate(const char *name, long steps, long every, const char *fault)
+{
+    uint64_t hidden = 0;
+    resume();
+    while (step < steps) {
+        draw(1);
+        hidden += !fault ? 0 : !strcmp(fault, "noisy") ? (uint64_t)getpid() : 1;
+        uint64_t result = stream + hidden;
+        if (check(rngckpt_fingerprint(ctx, step, "result", &result, sizeof result, &err)) ||
+            (step % every == 0 && checkpoint(name)))
+            exit(1);
+    }
+}
+
 static void wait_for_file(const char *path)
 {
     for (int tries = 0; access(path, F_OK) != 0 && tries < 6000; tries++)
@@ -149,6 +164,8 @@ static int run_library_command(char **word)
         resume();
     else if (!strcmp(word[0], "loop") || !strcmp(word[0], "listen"))
         loop(word[1], number(word[2]), number(word[3]), number(word[4]), word[0][1] == 'i');
+    else if (!strcmp(word[0], "simulate"))
+        simulate(word[1], number(word[2]), number(word[3]), word[4]);
     else if (!strcmp(word[0], "mark"))
         check(rngckpt_mark(ctx, step, &err));
     else if (!strcmp(word[0], "store"))

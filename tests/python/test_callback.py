@@ -119,7 +119,8 @@ def test_another_world_size_is_refused_or_resized_on_request():
     assert ["saved by 2 ranks" in text for text in train(three, "refused", path)] == [True] * 3
     grown, again = (train(three, into, path, environment={"RNGCKPT_RESIZE": "1"}) for into in ("grown", "again"))
     assert grown == again
-    assert ["no longer the same run" in text for each in grown for text in each.warnings] == [True]
+    assert ["no longer the same run" in text for each in grown for text in each.warnings] == [True, False]
+    assert "not exact: step 3, rank 0: the number of ranks has changed" in grown[0].warnings[1]
     states = [rank["states"] for rank in json.loads(torch.load("grown/01-006-epochs.ckpt")["rng_ckpt"])["ranks"]]
     for name in ("torch.cpu", "numpy.global", "python.random", "module.rng"):
         assert len({rank[name]["data"] for rank in states}) == 3

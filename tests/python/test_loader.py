@@ -84,6 +84,7 @@ LOADERS = {
     "a stream that shares the loop's generators": lambda: DataLoader(data.Stream(40), 1),
     "a shuffle buffer with its own generator": lambda: DataLoader(Buffered(random.Random(1)), 1),
     "a subclass that iterates by itself": lambda: Subclass(data.Noisy(9), 2, shuffle=True, num_workers=2),
+    "the same with persistent workers": lambda: Subclass(data.Noisy(9), 2, num_workers=2, persistent_workers=True),
     "a sampler that shuffles in place": lambda: DataLoader(data.Noisy(8), 2, sampler=InPlace(np.arange(8))),
     "a sampler that counts its calls": lambda: DataLoader(data.Noisy(8), 2, sampler=Counting()),
     "a stream that shuffles in place": lambda: DataLoader(InPlace(list(range(8))), 2),
@@ -144,7 +145,7 @@ def test_a_shuffle_in_place_that_cannot_be_kept_is_a_risk(workers):
         return Tracker(make()).restore(tracker.state())
 
     (risk,) = ranks.alone(job)
-    assert "dataset.items of the loader is changed in place" in risk
+    assert "dataset.items of the loader has changed" in risk
 
 
 @pytest.mark.newest  # it takes two more imports of torch
@@ -215,7 +216,6 @@ def _iterated_before():
         (_iterated_before, "also iterated outside training"),
         (lambda: iter(range(9)), "may keep its position"),
         (lambda: DataLoader(data.StatefulStream(9)), "may keep its position"),
-        (lambda: Subclass(data.Noisy(8), num_workers=1, persistent_workers=True), "cannot be followed"),
         pytest.param(lambda: DataLoader(range(8), num_workers=2, in_order=False), "in_order", marks=pytest.mark.newest),
     ],
 )

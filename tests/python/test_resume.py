@@ -131,6 +131,7 @@ def start(function, stop_at=None, number=signal.SIGKILL, size=1, ours=True, argv
             except ranks.Killed:
                 status = "killed"
         lines = [line for line in output.getvalue().splitlines() if line.startswith("rng-ckpt: ")]
+        lines = [line for line in lines if not line.startswith("rng-ckpt: resumed from")]  # a bad one is a warning too
         return Start(result, World.steps, [each.removeprefix("rng-ckpt: ") for each in warnings + lines], status)
 
     environment = {"RNGCKPT_DIR": os.path.abspath("job"), "RNGCKPT_STOP_INTERVAL": "0.000001", **variables}

@@ -6,6 +6,7 @@ RNGCKPT_TEST_SEEDS=FIRST:END sweeps other seeded combinations.
 
 import os
 import random
+import re
 import subprocess
 import traceback
 from pathlib import Path
@@ -164,7 +165,7 @@ def test_a_part_that_cannot_be_restored_fails_every_rank_unless_the_user_asks_to
     refusals = train(framework, job, "refused", path, prepare)
     assert [(cause in text, unchanged) for text, unchanged in refusals] == [(True, True)] * job.ranks
     first, *_ = train(framework, job, "resumed", path, prepare, RNGCKPT_ON_MISMATCH="warn")
-    assert "not exact: [not-restored]" in first.warnings[0]
+    assert "not exact: step 1, rank 0: [not-restored]" in first.warnings[0]
     assert cause in first.warnings[0]
     assert first.losses
 
@@ -187,7 +188,7 @@ def test_a_reason_that_only_the_last_rank_has_is_shown_at_the_save_and_at_the_re
     assert other.warnings == []
     for text in (*whole.warnings, resumed.warnings[0]):
         assert "rng-ckpt: " in text
-        assert "not exact: rank 1: [stateless]" in text
+        assert re.search(r"not exact: (step 1, )?rank 1: .stateless", text)
     assert len(whole.warnings) == 1
 
 

@@ -88,9 +88,18 @@ static void keep_warning(void *arg, const char *text)
     text_format(rank->warning, sizeof rank->warning, "%s", text);
 }
 
+static void keep_verdict(void *arg, int fine, const char *text)
+{
+    rank_t *rank = arg;
+    (void)fine;
+    rank->verdicts++;
+    text_format(rank->verdict, sizeof rank->verdict, "%s", text);
+}
+
 static void open_with(rank_t *rank, uint32_t number, const rngckpt_exchange_t *exchange)
 {
     rngckpt_options_t options = {sizeof options, "state", .exchange = exchange, .warn = keep_warning, .warn_arg = rank};
+    options.verdict = keep_verdict;
     options.flags = exchange ? ranks_flags : 0;
     *rank = (rank_t){.rank = number, .value = 100 + number};
     rank->ctx = rngckpt_open(&options, &rank->err);

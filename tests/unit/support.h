@@ -42,6 +42,8 @@ typedef struct {
     rngckpt_error_t err;
     int warnings;
     char warning[1024];
+    int verdicts;
+    char verdict[1024];
 } rank_t;
 
 /* A job of one. */

@@ -103,6 +103,11 @@ def replace(path: str, fill: Callable[[BinaryIO], object]) -> None:
     _sync_directory(directory)
 
 
+def copy(source: str, target: str) -> None:
+    with open(source, "rb") as file:
+        replace(target, lambda into: shutil.copyfileobj(file, into))
+
+
 def duplicate(source: str, target: str) -> bool:
     """Give a file a second name, or else copy it. False if that fails, or if another file has the name."""
     try:
@@ -112,8 +117,7 @@ def duplicate(source: str, target: str) -> bool:
         try:
             os.link(source, target)
         except OSError:
-            with open(source, "rb") as file:
-                replace(target, lambda copy: shutil.copyfileobj(file, copy))
+            copy(source, target)
     except OSError:
         return False
     return True

@@ -60,6 +60,12 @@ class _OnInstance(functools.partial[Any]):
         return pickled_as(self.args[0])
 
 
+def unpatched(function: Any) -> Any:
+    while isinstance(function, _OnInstance):
+        function = function.args[0]
+    return function
+
+
 _lock = threading.RLock()
 _dispatchers: weakref.WeakKeyDictionary[Function, tuple[_Chains, Any]] = weakref.WeakKeyDictionary()
 

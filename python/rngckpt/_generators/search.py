@@ -96,6 +96,7 @@ class Search:
         self._counters = counters
         self._types = kinds.types()
         self._leaves = (type, types.ModuleType, *_loaded(("torch", "Tensor"), ("numpy", "ndarray")))
+        self._leaves += _loaded(("torch.utils.data.dataloader", "_BaseDataLoaderIter"))  # it is made anew
         self._parts = (*self._types, *_loaded(("torch.nn", "Module"), ("torch.utils.data", "Dataset")))
         # Keeping the objects keeps their ids from being used again.
         self._seen = {id(thing): thing for thing in (*avoid, *kinds.process_wide().values())}

@@ -6,6 +6,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
+from typing import Optional
 
 from .._base import files
 from .._base.errors import Error, describe, say
@@ -16,6 +17,8 @@ from . import launch
 from .launch import Launch
 
 _REHEARSAL_STEP = 3
+
+LostOutput = Callable[[str], Optional[str]]
 
 
 class OwnRun:
@@ -30,21 +33,31 @@ class OwnRun:
         self._session = session
         self._saved_at, self._warned = time.monotonic(), False
 
-    def find(self, traits: Callable[[Launch], list[Trait]], has_other: bool, foreign: str | None) -> str | None:
+    def find(
+        self, traits: Callable[[Launch], list[Trait]], has_other: bool, foreign: str | None, lost_output: LostOutput
+    ) -> str | None:
         """Collective. The checkpoint to resume from, if any.
 
         The script `has_other` if it names one itself. `foreign` is some run's, which the framework would have loaded.
+        `lost_output` gets a checkpoint of ours. If the run had finished, it names a file without which it trains again.
         """
         with self._session.guard, contextlib.suppress(Error):  # rank 0 reports it
             launch.current()
             launch.set_working(True)
-        self.path, found = self._session.decide(lambda ctx: self._find(ctx, traits, has_other, foreign)) or (None, None)
+        self.path, found = self._session.decide(
+            lambda ctx: self._find(ctx, traits, has_other, foreign, lost_output)
+        ) or (None, None)
         self.resumed = found is not None
         self.record = self.record if self.path else None
         return found and str(found)
 
     def _find(
-        self, context: Context, traits: Callable[[Launch], list[Trait]], has_other: bool, foreign: str | None
+        self,
+        context: Context,
+        traits: Callable[[Launch], list[Trait]],
+        has_other: bool,
+        foreign: str | None,
+        lost_output: LostOutput,
     ) -> tuple[str | None, str | None]:
         try:
             outer = launch.current()
@@ -53,7 +66,12 @@ class OwnRun:
             self._session.warn("this run will not resume by itself", str(error))
             return None, None
         if found := run.known and context.newest_of(run, files.is_intact):
-            finished = run.stage == Stage.ENDED and os.path.basename(found[0]) == os.path.basename(run.checkpoint)
+            is_ours = os.path.basename(found[0]) == os.path.basename(run.checkpoint)
+            finished = is_ours and run.stage == Stage.ENDED
+            if lost := is_ours and lost_output(found[0]):
+                say(f"starting afresh: this run had finished, but its {lost} has been removed or overwritten since")
+                run.update(Stage.WORKING)
+                return run.checkpoint, None
             changed = ", ".join(filter(None, (outer.changed, run.changed)))
             say(
                 f"resuming from {found[0]} (step {found[1]})"

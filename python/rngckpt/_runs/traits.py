@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import dataclasses
 import datetime
+import functools
 import itertools
 import os
 import re
@@ -15,7 +16,7 @@ import types
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .._base import tensors
+from .._base import plain, tensors
 from .._native.run import Trait, Weight
 
 _RECENT = datetime.timedelta(days=31)
@@ -25,7 +26,7 @@ _BY_CHANCE = re.compile(
     r"(?<!\d)[0-2]\d([-_:])[0-5]\d\1[0-5]\d(?!\d)|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|\btmp\.?\w{6,10}\b| at 0x\w+"
 )
 _SAMPLES = 256
-_WIDTH, _DEPTH, _MOST = 100, 5, 500
+_WIDTH, _DEPTH, _MOST = 100, 7, 500
 _SCALARS = (bool, int, float, str, type(None))
 
 
@@ -65,6 +66,11 @@ def sample(array: Any) -> str:
     return f"{shape} {part.tolist() if array.dtype.kind in 'biufcSU' else ''}"
 
 
+def _is_transform(value: Any) -> bool:
+    """Or any other small object of the user's."""
+    return plain.is_record_class(type(value)) or (callable(value) and "transform" in type(value).__module__)
+
+
 def _walk(name: str, value: Any, numbers: Weight, drawn: Weight, depth: int) -> Iterator[Trait]:
     torch, numpy = sys.modules["torch"], sys.modules.get("numpy")
     data = torch.utils.data
@@ -84,6 +90,13 @@ def _walk(name: str, value: Any, numbers: Weight, drawn: Weight, depth: int) -> 
         else:
             yield literal(name, len(value), Weight.DETAIL)
             yield from _within(name, value, numbers, drawn, depth)
+    elif isinstance(value, functools.partial):
+        yield from _within(name, {"func": value.func, "args": value.args, **value.keywords}, numbers, drawn, depth)
+    elif isinstance(value, (type, types.FunctionType)):
+        yield literal(name, value.__qualname__, numbers)
+    elif depth and _is_transform(value):
+        yield literal(name, type(value).__qualname__, Weight.DETAIL)
+        yield from _within(name, value, Weight.DETAIL, drawn, depth)
     elif depth == 0 or configuration or isinstance(value, holders) or dataclasses.is_dataclass(value):
         yield from _within(name, value, numbers, drawn, depth)
 
@@ -91,7 +104,7 @@ def _walk(name: str, value: Any, numbers: Weight, drawn: Weight, depth: int) -> 
 def _within(name: str, value: Any, numbers: Weight, drawn: Weight, depth: int) -> Iterator[Trait]:
     if not isinstance(value, (Mapping, Sequence)) or isinstance(value, sys.modules["torch"].utils.data.Dataset):
         value = {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
-    keys = itertools.islice(value, _WIDTH) if isinstance(value, Mapping) else range(min(len(value), 4))
+    keys = itertools.islice(value, _WIDTH) if isinstance(value, Mapping) else range(min(len(value), 16))
     for key in list(keys) if depth < _DEPTH else ():
         with contextlib.suppress(Exception):  # as from a configuration's value that is missing
             if isinstance(key, (str, int)):

@@ -22,6 +22,7 @@ class Captured(Generic[Stored]):
     risks: list[Risk] = dataclasses.field(default_factory=list)
     replicas: set[str] = dataclasses.field(default_factory=set)  # data of which the checkpoint has rank 0's copy
     optional: set[str] = dataclasses.field(default_factory=set)  # data that is dropped in silence if room is short
+    essential: set[str] = dataclasses.field(default_factory=set)  # and small data that never is
     warnings: list[Risk] = dataclasses.field(default_factory=list)  # shown at the save; a resume compares digests
     digests: list[Digest] = dataclasses.field(default_factory=list)
 

@@ -368,6 +368,10 @@ class Session:
             if self.checks and not self.guard.off:
                 self.checks.follow()
 
+    def backward_passes(self) -> int:
+        """A number that changes with each, where a subclass follows them."""
+        return 0
+
     def is_checking(self) -> bool:
         context = process.this().context
         return bool(context and context.is_checking())

@@ -90,7 +90,8 @@ class Snapshot:
             if name in parts[part].replicas and first.get((part, name)) == digest:
                 continue
             if digest not in values and not (store.holds_data and rank and first.get((part, name)) == digest):
-                if used + len(value) > room and not (store.holds_data and rank == 0):
+                has_room = name in parts[part].essential or (store.holds_data and rank == 0)
+                if used + len(value) > room and not has_room:
                     dropped += [] if optional else [f"{name} of {part}"]
                     continue
                 values[digest], used = value, used + len(value)

@@ -7,6 +7,7 @@ and none is on a module, where it would change what torch.compile makes.
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import sys
 import threading
@@ -19,6 +20,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from .._base import plain, sums
 from .._base.guard import theirs
+from .._base.patches import assign_item
 from .._generators import kinds, registry
 from .._native.context import Digest, Subject
 from .._session.session import Session
@@ -66,40 +68,56 @@ def _rates(optimizer: Any, names: Mapping[int, str]) -> Unread:
     )
 
 
-class _Backward:
-    """Stands in for torch.autograd.backward, which Tensor.backward looks up at each call."""
+class _Hooks:
+    """The process's hooks, while anyone watches. Tensor.backward looks torch.autograd.backward up at each call."""
 
     watchers: weakref.WeakSet[Checks] = weakref.WeakSet()
-    original: Any = None
+    installed = contextlib.ExitStack()
     stand_in: Any = None
+    in_threads = False  # then no moment is safe for removing them
     depth = threading.local()
     lock = threading.RLock()
 
     @classmethod
-    def call(cls, *args: Any, **kwargs: Any) -> Any:
+    def backward(cls, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """It is here that the hooks come off, since an optimizer may be going through them at any other time."""
         outermost = not getattr(cls.depth, "inside", False)  # activation checkpointing calls it within itself
         for watcher in list(cls.watchers) if outermost else ():
             watcher.before_backward(args[0] if args else kwargs.get("tensors"))
+        cls.remove_if_idle()
         cls.depth.inside = True
         try:
-            return theirs(cls.original, *args, **kwargs)
+            return theirs(original, *args, **kwargs)
         finally:
             cls.depth.inside = not outermost
+
+    @classmethod
+    def before_step(cls, optimizer: Any, *_: Any) -> None:
+        for watcher in list(cls.watchers):
+            watcher.before_step(optimizer)
+
+    @classmethod
+    def after_step(cls, optimizer: Any, *_: Any) -> None:
+        for watcher in list(cls.watchers):
+            watcher.after_step(optimizer)
 
     @classmethod
     def add(cls, watcher: Checks) -> None:
         with cls.lock:
             cls.watchers.add(watcher)
+            cls.in_threads |= threading.current_thread() is not threading.main_thread()
             if cls.stand_in is None:
-                cls.original, cls.stand_in = torch.autograd.backward, _uncompiled(cls.call)
-                torch.autograd.backward = cls.stand_in
+                cls.stand_in = _uncompiled(functools.partial(cls.backward, torch.autograd.backward))
+                assign_item(vars(torch.autograd), "backward", cls.stand_in, cls.installed)
+                cls.installed.enter_context(register_optimizer_step_pre_hook(_uncompiled(cls.before_step)))
+                cls.installed.enter_context(register_optimizer_step_post_hook(_uncompiled(cls.after_step)))
 
     @classmethod
-    def remove(cls, watcher: Checks) -> None:
+    def remove_if_idle(cls) -> None:
         with cls.lock:
-            cls.watchers.discard(watcher)
-            if not cls.watchers and torch.autograd.backward is cls.stand_in:
-                torch.autograd.backward, cls.stand_in = cls.original, None
+            if not cls.watchers and torch.autograd.backward is cls.stand_in and not cls.in_threads:
+                cls.installed.close()
+                cls.stand_in = None
 
 
 def _uncompiled(function: Callable[..., Any]) -> Any:
@@ -123,10 +141,11 @@ class Checks:
         self.known: weakref.WeakSet[Any] = weakref.WeakSet()
         self.following = False
         self._session, self._models, self._batch, self._given = session, models, batch, optimizers
-        self._hooks = contextlib.ExitStack()
         self._unread: list[Unread] = []
-        self._thread: int | None = None  # the one that trains, while the hooks are there
+        self.thread: int | None = None  # the one that trains, while the hooks are there
         self._first = self._had_backward = False
+        for earlier in [each for each in _Hooks.watchers if each.thread == threading.get_ident()]:
+            earlier.close()
 
     # ---- The state.
 
@@ -184,16 +203,13 @@ class Checks:
             return
         self._generators = self._session.generators()
         self._generator_names = list(self._generators.read())  # one that appears later may not be seeded
-        if self._thread is None:
-            self._hooks.enter_context(register_optimizer_step_pre_hook(_uncompiled(self._before_step)))
-            self._hooks.enter_context(register_optimizer_step_post_hook(_uncompiled(self._after_step)))
-            self._hooks.callback(_Backward.remove, self)
-            _Backward.add(self)
-        self._thread = threading.get_ident()
+        _Hooks.add(self)
+        self.thread = threading.get_ident()
 
     def close(self) -> None:
-        self._hooks.close()
-        self._thread, self._unread, self.following, self._had_backward = None, [], False, False
+        _Hooks.watchers.discard(self)
+        _Hooks.remove_if_idle()
+        self.thread, self._unread, self.following, self._had_backward = None, [], False, False
 
     def add(self, subject: Subject, name: str, value: Any) -> None:
         if self.following:
@@ -204,8 +220,7 @@ class Checks:
         self._session.note(_read(unread))
 
     def before_backward(self, loss: Any) -> None:
-        """It is here that the hooks come off, since an optimizer may be going through them at any other time."""
-        if threading.get_ident() != self._thread:
+        if threading.get_ident() != self.thread:
             return
         if not self.following or self._session.guard.off:
             if not any(model.awaits_first_step for model in self._models()):
@@ -222,12 +237,12 @@ class Checks:
 
     def _counts(self, optimizer: Any) -> bool:
         with self._session.guard:
-            return self.following and threading.get_ident() == self._thread and self._is_ours(optimizer, self._names())
+            return self.following and threading.get_ident() == self.thread and self._is_ours(optimizer, self._names())
         return True
 
-    def _before_step(self, optimizer: Any, *_: Any) -> None:
+    def before_step(self, optimizer: Any) -> None:
         with self._session.guard, torch.no_grad():
-            if threading.get_ident() != self._thread or not self._is_ours(optimizer, names := self._names()):
+            if threading.get_ident() != self.thread or not self._is_ours(optimizer, names := self._names()):
                 return
             self.known.update([] if self._given else [optimizer])
             for model in (each for each in self._models() if each.awaits_first_step):
@@ -236,7 +251,7 @@ class Checks:
                 first, self._first = self._first, False
                 self._unread += self._state(buffers=False) if first else [_rates(optimizer, names)]
 
-    def _after_step(self, optimizer: Any, *_: Any) -> None:
+    def after_step(self, optimizer: Any) -> None:
         """A rank with a fault still ends the step, since the others may wait for it there."""
         if not (self._had_backward and self._counts(optimizer)):
             return

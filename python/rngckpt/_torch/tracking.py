@@ -58,8 +58,7 @@ class Tracking(Session):
             raise Error(f"{self._call} was given the same object twice")
         if self._ranks.is_first():
             note_if_newer(compat.TORCH)
-        if self.models:
-            self.end_checks()
+        self.end_checks()
         self._given = [thing for thing in things if isinstance(thing, torch.nn.Module)]
         models: list[TrackedModel] = []
         loaders: dict[str, Position] = {}
@@ -95,7 +94,10 @@ class Tracking(Session):
         return self.models[0].steps if self.models else 0
 
     def _batches(self) -> list[Any] | None:
-        return [each.batch for each in self.loaders.values() if each.batch is not None] or None
+        return [batch for each in self.loaders.values() if (batch := each.ahead.current()) is not None] or None
+
+    def backward_passes(self) -> int:
+        return sum(each.backward_passes for each in self.models)
 
     def _scope(self, module: Any) -> Scope:
         """The framework's roots go with the first model."""
@@ -136,7 +138,8 @@ class Tracking(Session):
             return snapshot
         self._saves += 1
         if self._saves in _SEARCHES:
-            datasets = [getattr(each.loader, "dataset", None) for each in self.loaders.values()]
+            loaders = [each for position in self.loaders.values() for each in position.loaders()]
+            datasets = [getattr(each, "dataset", None) for each in loaders]
             self._untracked = untracked.risks([each.ddp for each in self.models], datasets, self._call)
         snapshot = super().capture()
         snapshot.risks += self._untracked

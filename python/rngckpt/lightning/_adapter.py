@@ -20,7 +20,7 @@ from .._session.stores import MANIFEST, RANK_DATA, Inside
 from .._torch import compat, writer
 from .._torch.objects import part as objects
 from .._torch.ranks import Ranks
-from . import _edits, _folders, _hooks
+from . import _edits, _folders, _hooks, _outputs
 from ._boundary import Boundary
 from ._choice import Choice
 from ._compat import Loops
@@ -124,13 +124,14 @@ class LightningAdapter:
         snapshot.states[_edits.NAME] = _edits.written(self.observer.loops, checkpoint)
         return snapshot
 
-    def save_own(self) -> None:
+    def save_own(self, finished: bool = False) -> None:
         """Collective. Not `trainer.save_checkpoint`, whose barrier the other ranks would wait at after a failure."""
 
         def write(path: str) -> None:
             with self.session.generators().preserved():
                 checkpoint = self.observer.loops.dump()
             if self.trainer.is_global_zero:
+                checkpoint |= {_outputs.KEY: _outputs.note(self.observer.loops)} if finished else {}
                 writer.plugin_of(self.trainer.strategy).save_checkpoint(checkpoint, path)
 
         if self.run.path and not self.guard.off:
@@ -151,7 +152,7 @@ class LightningAdapter:
             with contextlib.suppress(Error):
                 place = Hook(_hooks.BETWEEN_EPOCHS)
                 observer.stopping_at = observer.capture(place, finished=True) if done else observer.snapshot(place)
-                self.save_own()
+                self.save_own(done)
             observer.stopping_at, self.entries = None, {}
         self.run.close()
 
@@ -188,8 +189,12 @@ class LightningAdapter:
         def check(saved: Saved) -> None:
             if edit := _edits.edit_in(self.observer.loops, checkpoint, saved.entry.states.get(_edits.NAME)):
                 raise Inexact(Reason.NEW_STAGE(edit))
-            if saved.entry.step != checkpoint.get("global_step"):
-                raise Inexact(Reason.NEW_STAGE("the step was edited in the checkpoint"))
+            if saved.entry.step != step and not step:
+                raise Inexact(Reason.NEW_STAGE("the step was reset in the checkpoint"))
+            if saved.entry.step != step:
+                raise Error(
+                    f"{self.trainer.ckpt_path} is of step {step}, but its states are of step {saved.entry.step}"
+                )
             stock = self.observer.loops.package.callbacks
             if any(
                 isinstance(each, (stock.LearningRateFinder, stock.BatchSizeFinder)) for each in self.trainer.callbacks

@@ -15,7 +15,7 @@ from typing import Any
 
 from .._base import plain
 from .._base.guard import theirs
-from .._base.patches import Patches
+from .._base.patches import Patches, unpatched
 from .._generators import search
 from . import _hooks, _model
 from ._observer import FitObserver
@@ -46,7 +46,12 @@ def _names(code: types.CodeType) -> Iterator[str]:
 def may_write(owners: list[Any]) -> bool:
     """Follows names through the user's methods and functions. A callback from a package is taken to write."""
     own = [each for cls in set(map(type, owners)) for each in search.methods(cls)]
-    own += [each for owner in owners for name, each in plain.attributes(owner).items() if _OF_A_STEP.fullmatch(name)]
+    own += [
+        unpatched(each)
+        for owner in owners
+        for name, each in plain.attributes(owner).items()
+        if _OF_A_STEP.fullmatch(name)
+    ]
     functions = [inspect.unwrap(each) for each in own if isinstance(each, types.FunctionType)]
     todo = [
         each

@@ -12,7 +12,6 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import shutil
 import signal
 import threading
 import time
@@ -209,8 +208,7 @@ class Boundary:
 
         def copy(_original: Function, filepath: Any, *_: Any, **__: Any) -> None:
             if self._observer.trainer.is_global_zero and (target := files.local_path(filepath)):
-                with open(str(local), "rb") as source:
-                    theirs(files.replace, target, lambda file: shutil.copyfileobj(source, file))
+                theirs(files.copy, local, target)
 
         self._saver.lasting.wrap(self._observer.trainer, "save_checkpoint", copy)
 

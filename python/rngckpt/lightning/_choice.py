@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import weakref
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from .._runs import launch
 from .._runs.launch import Launch
 from .._runs.own import OwnRun
 from .._runs.traits import describe, literal, sample, trait
-from . import _compat
+from . import _compat, _model, _outputs
 from ._compat import Loops
 from ._observer import FitObserver
 
@@ -61,6 +62,11 @@ def _traits(loops: Loops, given: str | None, outer: Launch) -> Iterator[Trait]:
     yield literal("the initial weights", [(name, sample(tensor)) for name, tensor in tensors], drawn)
     yield from (literal(name, getattr(trainer, name), Weight.DECISIVE) for name in _SETTINGS.split())
     yield from describe("hparams", module.hparams, Weight.DECISIVE, drawn)
+    yield literal(
+        "the frozen parameters", [n for n, each in module.named_parameters() if not each.requires_grad], Weight.DETAIL
+    )
+    for key, callback in _model.training_callbacks(loops).items():
+        yield from (each._replace(weight=Weight.HINT) for each in describe(key, callback, Weight.HINT, Weight.HINT))
     yield trait("the model's layers", torch.nn.Module.__repr__(module), Weight.DETAIL)
     owners = {"module": module, "datamodule": trainer.datamodule}
     known = set(map(id, owners.values()))
@@ -87,7 +93,9 @@ class Choice:
             with self._observer.session.generators().preserved():  # a configuration's values may be computed
                 return list(_traits(self._observer.loops, request.given, outer))
 
-        own = self._run.find(traits, bool(path), request.foreign)
+        own = self._run.find(
+            traits, bool(path), request.foreign, functools.partial(_outputs.bring, self._observer.loops)
+        )
         if own and options.get("weights_only", False) is None:  # the job wrote it, perhaps with a configuration object
             options["weights_only"] = False
         original(own or path, **options)

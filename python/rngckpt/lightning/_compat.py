@@ -107,6 +107,15 @@ class Loops:
         averaging = (each for each in trainer.callbacks if isinstance(each, stock))
         return any(each._model_contains_batch_norm and trainer.current_epoch >= each.swa_end for each in averaging)
 
+    def lottery_tickets(self) -> Iterator[tuple[Any, Any]]:
+        """Each weight that ModelPruning rewinds, and its first value. The first rewind leaves them in one storage."""
+        for each in self.trainer.callbacks:
+            layers = each._original_layers if isinstance(each, self.package.callbacks.ModelPruning) else None
+            for layer in (layers or {}).values():
+                for index, name in layer["names"]:
+                    live = each._parameters_to_prune[index][0]
+                    yield getattr(live, f"{name}_orig", getattr(live, name)), getattr(layer["data"], name)
+
     def is_profiled(self) -> bool:
         return type(self.trainer.profiler) is not self.package.profilers.PassThroughProfiler
 

@@ -29,7 +29,7 @@ def plan_of(loops: Loops) -> Plan:
 
 def _checksums(loops: Loops, checkpoint: dict[str, Any]) -> dict[str, bytes]:
     fit = checkpoint.get("loops", {}).get("fit_loop", {})
-    parts = {"the progress": [checkpoint.get("global_step"), *(fit.get(name) for name in _COUNTERS)]}
+    parts = {"the progress": [fit.get(name) for name in _COUNTERS]}
     for key in (each.state_key for each in training_callbacks(loops).values()):
         with contextlib.suppress(KeyError, AttributeError):
             items = checkpoint["callbacks"][key].items()

@@ -14,7 +14,7 @@ import inspect
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
-from .._base.patches import Function, Patches
+from .._base.patches import Function, Patches, unpatched
 from ._compat import Loops
 
 TRAIN_START = "on_train_start"
@@ -72,7 +72,8 @@ def after(loops: Loops, hook: str, saver: Any) -> list[str]:
 
 def users_own(loops: Loops, hook: str, among: Collection[str] | None = None) -> list[Any]:
     """The implementations of `hook` that come neither with Lightning nor from us."""
-    methods = [getattr(each, hook) for key, each in listeners(loops, hook).items() if among is None or key in among]
+    owners = (each for key, each in listeners(loops, hook).items() if among is None or key in among)
+    methods = [unpatched(getattr(each, hook)) for each in owners]
     ours = ("lightning", "pytorch_lightning", "rngckpt")
     return [m for m in methods if callable(m) and str(getattr(m, "__module__", "")).partition(".")[0] not in ours]
 

@@ -95,10 +95,11 @@ class StageLoaders:
             return
         generators, attributes = self._generators(), self._users()[0]
         if self._expected:
-            if attributes and (then := self._expected["made"].get("attributes")) is not None:
-                attributes.write(attributes.first_values(self._later) | then, contextlib.ExitStack())
-            with generators.preserved(), self._loops.in_epoch(self._expected["made"]["epoch"]):
-                generators.write(self._expected["made"]["generators"])
+            made = self._expected["made"]
+            with generators.preserved(), self._loops.in_epoch(made["epoch"]), contextlib.ExitStack() as undo:
+                if attributes and "attributes" in made:
+                    attributes.rewind(self._later, made["attributes"], undo)
+                generators.write(made["generators"])
                 original()
                 self._follow()
             return

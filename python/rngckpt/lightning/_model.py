@@ -6,7 +6,9 @@ import functools
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from .._base import plain
+from .._base import plain, tensors
+from .._session.part import Captured, Transaction
+from .._torch.model import state
 from .._torch.model.leftovers import Leftovers
 from .._torch.model.state import ROOT, ModelState
 from .._torch.objects.attributes import Attributes, Stored
@@ -78,6 +80,21 @@ class LightningModel(ModelState):
 
     def compare_attributes(self, saved: Stored) -> None:
         self.attributes.compare(saved, self.is_own_run)
+
+    def capture(self) -> Captured[state.Stored]:
+        captured = super().capture()
+        captured.state["rewound"] = [live.data_ptr() == first.data_ptr() for live, first in self._tickets()]
+        return captured
+
+    def restore(self, saved: Captured[state.Stored], transaction: Transaction) -> None:
+        super().restore(saved, transaction)
+        for (live, first), rewound in zip(self._tickets(), saved.state.get("rewound", ())):
+            if rewound:
+                transaction.undo.callback(setattr, first, "data", first.data)
+                first.data = live.data
+
+    def _tickets(self) -> list[tuple[Any, Any]]:
+        return [pair for pair in self._loops.lottery_tickets() if all(map(tensors.is_dense, pair))]
 
     def modes(self) -> dict[str, bool]:
         validating = self._position.hook.name in _hooks.VALIDATING

@@ -106,6 +106,7 @@ class TrainerAdapter:
             if name in _HOLDERS or kinds.kind_of(value):
                 session.roots[f"trainer.{name}"] = value
         self._loader = session.track(tracked, PreparedPosition)[1]
+        self._loader.rng_position.judges_lookahead = False
         session.parts["loop"] = self
 
     def _evaluation_loader(self, original: Function, eval_dataset: Any = None) -> Any:

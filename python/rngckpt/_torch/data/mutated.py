@@ -22,9 +22,9 @@ _LOST, _DATA, _HANDLE = "lost", "left", "handle"
 
 
 def as_states(changes: Changes) -> States:
-    """A large value that was replaced has most likely been made from nothing, and is no loss."""
+    """A large value that was replaced has most likely been made from nothing, and a replay makes iterators anew."""
     left = {name: (_DATA if is_data else _HANDLE, b"") for name, is_data in changes.left.items()}
-    lost = {name: (_LOST, b"") for name, in_place in changes.too_large.items() if in_place}
+    lost = {name: (_LOST, b"") for name, counts in (changes.too_large | changes.opaque).items() if counts}
     return {PREFIX + name: state for name, state in (changes.values | left | lost).items()}
 
 

@@ -10,13 +10,17 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypedDict
 
+from ..._base import plain, tree
 from ..._base.patches import pickled_as
 from ..._base.risks import Reason, Risk
 from ..._session.part import Captured, Transaction
 from ..._session.session import AT_RESUME, Session
 from . import stored
+from .ahead import Lookahead
 from .source import length
 from .tracker import Tracker
+
+_HELD = "batches fetched ahead"
 
 
 class Stored(TypedDict, total=False):
@@ -31,6 +35,7 @@ class Stored(TypedDict, total=False):
     calls: int
     iteration: int
     seed: int | None
+    habit: tuple[int, int]  # of fetching ahead
 
 
 class _Batches:
@@ -41,13 +46,18 @@ class _Batches:
         return self
 
     def __next__(self) -> Any:
-        try:
-            batch = next(self._iterator)
-        except StopIteration:
-            self._position.ended, self._position.batch = True, None
-            raise
-        self._position.used += 1
-        self._position.gave(batch)
+        position = self._position
+        if position.held:
+            batch = position.held.pop(0)
+        else:
+            try:
+                batch = next(self._iterator)
+            except StopIteration:
+                position.ended = True
+                position.ahead.end_epoch()
+                raise
+            position.used += 1
+        position.ahead.fetched(batch)
         return batch
 
 
@@ -55,6 +65,7 @@ class Position:
     """The part behind a `TrackedLoader`. A subclass follows a framework's wrapper around the DataLoader."""
 
     tracker: Tracker
+    judges_lookahead = True  # false where a framework's loop does the fetching
 
     def __init__(self, loader: Any, label: str, session: Session, avoid: Sequence[Any] = ()) -> None:
         self.loader, self.label, self.session, self._avoid = loader, label, session, avoid
@@ -67,7 +78,8 @@ class Position:
         self._told: int | None = None
         self._epoch: int | None = None
         self._followed = False
-        self.batch: Any = None  # the last one, while steps are being checked
+        self.ahead = Lookahead(session.backward_passes)
+        self.held: list[Any] = []  # restored batches that the loop had fetched, and not yet trained on
         with session.guard:
             self.tracker = self._follow()
             self._followed = True
@@ -78,12 +90,11 @@ class Position:
     def warn(self, risk: Risk) -> None:
         self.session.warn(AT_RESUME, risk)
 
+    def loaders(self) -> list[Any]:
+        return [self.loader, *(self.tracker.source.inner if self._followed else ())]
+
     def objects(self) -> list[Any]:
         return [self.loader, *(self.tracker.objects() if self._followed else ())]
-
-    def gave(self, batch: Any) -> None:
-        checks: Any = self.session.checks
-        self.batch = batch if checks and checks.following else None
 
     def set_epoch(self, epoch: int) -> None:
         self._told = int(epoch)
@@ -91,7 +102,7 @@ class Position:
 
     def batches_used(self) -> int:
         if self.saved is not None:
-            return self.used if self._goes_on() else 0
+            return self.used - len(self.held) if self._goes_on() else 0
         return 0 if self.ended or self._is_left() else self.used
 
     def iterate(self) -> Iterator[Any]:
@@ -99,14 +110,14 @@ class Position:
             self.replaced = False
             self.warn(Reason.UNTRACKED(f"a later call of track has replaced {self.label}"))
         restored, self.session.restored = self.session.restored, None
-        self.batch = None
+        self.ahead.end_epoch()
         if self.saved is not None and self._decide():
             if restored and self.used:  # the saving run did not come past the top of this epoch again
                 self.session.generators().write(restored)
             iterator = self._take_up()
         else:
             self._left_before |= not self.ended
-            self.used, self.ended = 0, False
+            self.used, self.ended, self.held = 0, False, []
             self._epoch = self._sampler_epoch() if self._told is None else self._told
             if self._followed:
                 self.tracker.resumed = None  # a wrapper that was never asked for a batch has left it there
@@ -184,7 +195,7 @@ class Position:
         goes_on, label = self._goes_on(), self.label
         if self._announced() is None and not goes_on and not self._left_before:
             self.warn(Reason.EPOCH_UNKNOWN(f"{label} had been left at batch {self.used}, and starts a new epoch"))
-        elif self._announced() is None and goes_on and self.used == length(self.loader):
+        elif self._announced() is None and goes_on and self.used - len(self.held) == length(self.loader):
             self.warn(Reason.EPOCH_UNKNOWN(f"{label} was saved on its last batch, so its next epoch is empty"))
         if not goes_on:
             self._let_go()
@@ -210,14 +221,24 @@ class Position:
                 used=self.used, ended=self.ended, left=left, left_before=self._left_before, epoch=self._epoch
             )
             state.update(self._source_state())
-        return Captured(state, risks=self.tracker.risks())
+            state["habit"] = self.ahead.habit()
+        captured = Captured(state, risks=self.tracker.risks())
+        if held := self.held or (self.ahead.held() if self.saved is None and self.judges_lookahead else []):
+            if plain.is_plain(held):
+                captured.data[_HELD] = tree.encode(held, objects=True)
+            else:
+                captured.risks.append(Reason.OBJECTS(f"the batch that was fetched ahead from {self.label}"))
+        return captured
 
     def restore(self, saved: Captured[Stored], transaction: Transaction) -> None:
         transaction.undo.callback(self._set, self.capture().state)
+        transaction.undo.callback(setattr, self, "held", self.held)
         transaction.risks += self._set(saved.state)
+        self.held = tree.decode(saved.data[_HELD]) if _HELD in saved.data else []
 
     def _set(self, state: Stored) -> list[Risk]:
         self._restore_source(state)
+        self.ahead.restore(*state.get("habit", (0, 0)))
         risks = self.tracker.restore(state["tracker"])
         self.used, self.ended, self._epoch = state["used"], state["ended"], state["epoch"]
         self._left_before, self.saved, self._told, self._batches = state["left_before"], state, None, None

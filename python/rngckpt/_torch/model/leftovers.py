@@ -43,13 +43,15 @@ class Leftovers:
     """It sets the model's `keeps_gradients`. Clearing a gradient replaces it, or writes to it once more."""
 
     def __init__(self, model: ModelState) -> None:
-        self._model = weakref.ref(model)
+        self._model, model.keeps_gradients = weakref.ref(model), None
+        self._has_stepped = False
         self._watched = watched(model.module)[-1:]
         self._after_step: tuple[Any, int] | None = None
         self._hooks = [each.register_post_accumulate_grad_hook(self._accumulated) for each in self._watched]
         after_each_step(self._stepped)
 
     def _stepped(self, optimizer: Any) -> None:
+        self._has_stepped = True
         for each in self._watched:
             if each.grad is not None and any(
                 each is p for group in optimizer.param_groups for p in reversed(group["params"])
@@ -59,8 +61,8 @@ class Leftovers:
     def _accumulated(self, parameter: Any) -> None:
         before, self._after_step = self._after_step, None
         is_kept = before and before[0]() is parameter.grad and compat.version(parameter.grad) == before[1] + 1
-        if is_kept and (model := self._model()):
-            model.keeps_gradients = True
+        if self._has_stepped and (model := self._model()):
+            model.keeps_gradients = bool(model.keeps_gradients or is_kept)
 
     def close(self) -> None:
         for hook in self._hooks:

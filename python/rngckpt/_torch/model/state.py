@@ -34,7 +34,9 @@ class Stored(TypedDict, total=False):
     buckets: list[int]
     steps: int
     orders: list[order.Order]
-    keeps_gradients: bool
+    keeps_gradients: bool | None
+    pending: bool  # in a loop of the user's: the gradients await a step
+    rewound: list[bool]  # Lightning
 
 
 def _assign(owner: Any, name: str, value: Any, undo: contextlib.ExitStack) -> None:
@@ -63,7 +65,7 @@ class ModelState:
         self.ddp, self.module, self.attributes = find_ddp(model), module, attributes
         self.buckets = BucketLayout(self.ddp)
         self.steps = 0
-        self.keeps_gradients = False  # from one step to the next
+        self.keeps_gradients: bool | None = False  # from one step to the next; None until a second has shown
         self.awaits_first_step = False
         self._replicated = replicated
         self.begin()
@@ -132,7 +134,11 @@ class ModelState:
         captured.risks += [Reason.RNN_DROPOUT()] * any(map(_has_rnn_dropout, self.module.modules()))
         captured.risks += [Reason.DYNAMIC_SHAPES()] * compat.has_turned_dynamic()
         for name, parameter in parameters.items():
-            if (self.keeps_gradients or id(parameter) in pending) and parameter.grad is not None:
+            needed = self.keeps_gradients or id(parameter) in pending
+            if not needed and self.keeps_gradients is None and tensors.is_dense(parameter.grad):
+                captured.optional.add(f"gradient:{name}")
+                needed = parameter.grad.nbytes < OPTIONAL_ROOM // 64
+            if needed and parameter.grad is not None:
                 if not (parameter.grad.is_sparse or tensors.is_dense(parameter.grad)):
                     captured.risks.append(Reason.TOO_LARGE("a sharded gradient"))
                     break

@@ -75,7 +75,13 @@ class TrackedModel(ModelState):
         waiting = any(id(each) in self._unstepped and each.grad is not None for each in self._watched)
         return set(map(id, self.module.parameters())) if waiting else ()
 
+    def capture(self) -> Captured[Stored]:
+        captured = super().capture()
+        captured.state["pending"] = bool(self.pending())
+        return captured
+
     def restore(self, saved: Captured[Stored], transaction: Transaction) -> None:
         super().restore(saved, transaction)
         pending = {id(each) for name, each in self.module.named_parameters() if f"gradient:{name}" in saved.data}
+        pending = pending if saved.state.get("pending", True) else set()
         transaction.on_commit += [self._unstepped.clear, lambda: self._unstepped.update(pending)]

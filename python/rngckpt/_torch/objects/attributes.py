@@ -52,7 +52,7 @@ class Changes(NamedTuple):
     checksums: dict[str, bytes]
     left: dict[str, bool]
     too_large: dict[str, bool]  # whether it was changed in place
-    opaque: list[str]
+    opaque: dict[str, bool]  # whether it is a container
 
 
 def _key(name: str) -> int:
@@ -122,7 +122,7 @@ class Attributes:
         for name, checksum in checksums.items():
             place = walk.places[name]
             is_long = type(place.value) is list and len(place.value) > 1024
-            older = elder and elder._note_of(walk.owners.get(place.owner), name[len(place.owner) :])
+            older = elder and elder.note_of(walk.owners.get(place.owner), name[len(place.owner) :])
             scalar = _ABSENT if name in summaries else place.value
             notes[name] = older or Note(checksum, id(place.value), scalar, list(place.value) if is_long else None)
         return notes
@@ -131,7 +131,7 @@ class Attributes:
         """Those that have been noted, and still live."""
         return [each for reference, _ in self._owners.values() if (each := reference()) is not None]
 
-    def _note_of(self, owner: Any, suffix: str) -> Note | None:
+    def note_of(self, owner: Any, suffix: str) -> Note | None:
         reference, name = self._owners.get(id(owner), (None, ""))
         return self._start.get(name + suffix) if reference and reference() is owner else None
 
@@ -161,21 +161,22 @@ class Attributes:
     def read(self, room: int | None = None) -> Changes:
         walk = Walk(scope := self._scope(), self._shapes)
         checksums, summaries = _summarize(walk)
-        changes, spare, own = Changes({}, {}, {}, {}, []), _SET_UP_BYTES, _OwnStates(walk, scope.stateful)
+        changes, spare, own = Changes({}, {}, {}, {}, {}), _SET_UP_BYTES, _OwnStates(walk, scope.stateful)
         for name, checksum in checksums.items():
             value, summary, note = walk.places[name].value, summaries.get(name), self._set_up.get(name)
             in_place = note is not None and note.identity == id(value)
             as_set_up = self._is_as(self._set_up, name, checksum, value)
             lost = bool(summary and not (as_set_up and in_place) and any(map(walk.is_lost, summary.foreign)))
-            if self._is_as(self._start, name, checksum, value) and as_set_up and not lost:
+            as_started = self._is_as(self._start, name, checksum, value)
+            if as_started and as_set_up and not lost:
                 continue
-            if self._loaded and self._is_as(self._loaded, name, checksum, value) and not lost:
-                if not self._is_as(self._start, name, checksum, value):  # the program's own loading has set it
-                    continue
+            if self._loaded and self._is_as(self._loaded, name, checksum, value) and not (lost or as_started):
+                continue  # the program's own loading has set it
             size = summary.size if summary else 0
             if self._is_cache(walk, name) or (summary and summary.foreign):
                 changes.left[name] = not (summary and summary.foreign)
-                changes.opaque.extend([name] * (lost and not self._is_cache(walk, name)))
+                if lost and not self._is_cache(walk, name):
+                    changes.opaque[name] = isinstance(value, plain.CONTAINERS)
                 continue
             changes.checksums[name] = checksum
             spare -= size * as_set_up
@@ -265,7 +266,8 @@ class Attributes:
                 if is_shared or self._is_theirs(name) or self._depends_on_left(walk, name, value, left or {}):
                     passed.add(name)
                 elif kind == _UNSET:
-                    getattr(walk.owners.get(path), "__dict__", {}).pop(key, None)
+                    if key in (found := getattr(walk.owners.get(path), "__dict__", {})):
+                        undo.callback(found.__setitem__, key, found.pop(key))
                 elif name in walk.places:
                     placing.put(walk.places[name], value, kind != REBOUND, undo)
                 elif path in walk.owners and key.isidentifier():
@@ -284,6 +286,12 @@ class Attributes:
             if name not in self._start and type(getattr(classes.get(path), key, _ABSENT)) in plain.SCALARS:
                 states[name] = _UNSET, tree.encode(None)
         return states
+
+    def rewind(self, later: Collection[str], then: States, undo: contextlib.ExitStack) -> None:
+        """Go back to an earlier moment of the saved run, except in what this run's set-up has made since the load."""
+        before, now = self._loaded or self._start, self._note(lasting=False)
+        made = {name for name, note in now.items() if name not in before or before[name].checksum != note.checksum}
+        self.write({name: each for name, each in (self.first_values(later) | then).items() if name not in made}, undo)
 
     def set_up_values(self, but: Collection[str]) -> States:
         """For `write`: undoes what hooks that were run again have done to scalars that the saved run left alone."""

@@ -13,7 +13,7 @@ from .attributes import REBOUND, Attributes, Stored, shown
 
 __all__ = ["Stored", "capture", "changes", "notes_of", "restore"]
 
-_NOTES = "notes"
+_NOTES, _START = "notes", "notes at the start"
 _KEYS = {tree.KIND: "changed:", REBOUND: "rebound:"}
 _OF_MODULE = "attribute:"  # before there were notes, only the module's own were stored
 _NAMED = 64  # digests; the rest share one
@@ -30,7 +30,10 @@ def _digests(checksums: Mapping[str, bytes], names: list[str]) -> list[Digest]:
 
 def capture(attributes: Attributes, captured: Captured[Any]) -> None:
     found = attributes.read()
-    captured.data[_NOTES] = tree.encode(attributes.stored(found))
+    notes = attributes.stored(found)
+    captured.data[_START], notes["start"] = notes["start"], b""  # most often the same on all ranks, and so stored once
+    captured.data[_NOTES] = tree.encode(notes)
+    captured.essential |= {_START, _NOTES}
     captured.data |= {_KEYS[kind] + name: data for name, (kind, data) in found.values.items()}
     captured.digests += _digests(found.checksums, sorted(found.checksums))
     captured.warnings += [Reason.OBJECTS(shown(name)) for name in found.too_large]
@@ -38,7 +41,11 @@ def capture(attributes: Attributes, captured: Captured[Any]) -> None:
 
 
 def notes_of(saved: Captured[Any]) -> Stored | None:
-    return tree.decode(saved.data[_NOTES]) if _NOTES in saved.data else None
+    if _NOTES not in saved.data:
+        return None
+    notes: Stored = tree.decode(saved.data[_NOTES])
+    notes["start"] = saved.data[_START]
+    return notes
 
 
 def changes(names: list[str], root: str, lead: str = "") -> list[Risk]:

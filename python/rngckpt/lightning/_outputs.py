@@ -1,0 +1,57 @@
+"""The files that the code after a fit may read. A finished fit returns at once only if they are still its own."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import hashlib
+import os
+from typing import Any
+
+import torch
+
+from .._base import files
+from ._compat import Loops
+
+KEY = "rng_ckpt_outputs"
+
+_TAIL = 1 << 16  # a zip file ends with its members' checksums
+
+
+def _stamp(path: str) -> str | None:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        file.seek(max(os.fstat(file.fileno()).st_size - _TAIL, 0))
+        return hashlib.sha256(file.read()).hexdigest()
+    return None
+
+
+def _tables(loops: Loops) -> list[Any]:
+    return [each.experiment for each in loops.trainer.loggers if isinstance(each, loops.package.loggers.CSVLogger)]
+
+
+def note(loops: Loops) -> dict[str, Any]:
+    """On rank 0, as the fit ends."""
+    best = (getattr(each, "best_model_path", None) for each in loops.trainer.checkpoint_callbacks)
+    paths = (local for each in best if each and (local := files.local_path(each)))
+    logged = [table.metrics or os.path.exists(table.metrics_file_path) for table in _tables(loops)]
+    return {
+        "best": {path: stamp for path in paths if (stamp := _stamp(path))},
+        "tables": [files.local_path(t.metrics_file_path) if has else None for t, has in zip(_tables(loops), logged)],
+    }
+
+
+def bring(loops: Loops, checkpoint: str) -> str | None:
+    """On rank 0: put a finished fit's tables where this start's loggers have theirs. Return a file that is lost."""
+    outputs = torch.load(checkpoint, "cpu", weights_only=False, mmap=True).get(KEY, {})
+    for path, stamp in outputs.get("best", {}).items():
+        if _stamp(path) != stamp:
+            return str(path)
+    tables = [(old, table) for old, table in zip(outputs.get("tables", ()), _tables(loops)) if old]
+    if lost := [old for old, _ in tables if not os.path.exists(old)]:
+        return str(lost[0])
+    for old, table in tables:
+        if not os.path.exists(table.metrics_file_path):
+            files.copy(old, table.metrics_file_path)
+            with open(old, newline="") as file:
+                table.metrics_keys = next(csv.reader(file), [])
+    return None
