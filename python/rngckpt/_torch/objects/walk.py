@@ -138,7 +138,7 @@ class Walk:
         if issubclass(cls, (*self._never, torch.Tensor, *plain.CONTAINERS)) or _package(cls) == "rngckpt":
             return False
         if plain.is_record_class(cls) or self._is_own(cls):
-            return bool(plain.attributes(thing))
+            return bool(plain.slots(cls)) or any("__dict__" in vars(base) for base in cls.__mro__)
         is_transform = callable(thing) and any(word in cls.__module__ for word in ("transform", "augment", "mixup"))
         return (is_transform and not is_frameworks(thing)) or hasattr(cls, "load_state_dict")
 
