@@ -12,7 +12,6 @@
 #include "store/file.h"
 
 #include <fcntl.h>
-#include <ftw.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -264,13 +263,6 @@ static int prepare(path_t *dir, const char *steps, rngckpt_error_t *err)
     return 0;
 }
 
-static int remove_one(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    (void)status, (void)type, (void)place;
-    (void)remove(path);
-    return 0;
-}
-
 int command_rehearse(const request_t *request)
 {
     rngckpt_error_t err;
@@ -286,7 +278,7 @@ int command_rehearse(const request_t *request)
     rehearsal.before = json_array();
     rehearsal.starts = json_array();
     int status = rehearse(&rehearsal);
-    nftw(rehearsal.dir.text, remove_one, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    path_remove_all(rehearsal.dir.text);
     json_decref(rehearsal.before);
     json_decref(rehearsal.starts);
     return status;

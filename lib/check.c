@@ -145,7 +145,7 @@ void check_saving(rngckpt_t *ctx)
         end_rehearsal(ctx);
 }
 
-void check_saved(rngckpt_t *ctx)
+void check_count_save(rngckpt_t *ctx)
 {
     check_t *check = &ctx->check;
     uint64_t stride = 1;
@@ -154,11 +154,16 @@ void check_saved(rngckpt_t *ctx)
     if (check->journal.path.text[0] && ctx->saves % stride == 0)
         journal_add(&check->journal, "save",
                     json_pack("{sI sI}", "step", (json_int_t)ctx->last_save.step, "number", (json_int_t)ctx->saves));
-    windows_open(&check->windows, ctx->last_save.id, ctx->last_save.step);
-    if (ctx->settings.rehearsal) {
-        store_ended_step(check);
+    if (ctx->settings.rehearsal && check->rehearsed < 0)
         check->rehearsed = 0;
-    }
+}
+
+void check_saved(rngckpt_t *ctx)
+{
+    check_count_save(ctx);
+    windows_open(&ctx->check.windows, ctx->last_save.id, ctx->last_save.step);
+    if (ctx->settings.rehearsal)
+        store_ended_step(&ctx->check);
 }
 
 int rngckpt_put_digests(rngckpt_t *ctx, const rngckpt_digest_t *digests, size_t count, rngckpt_error_t *out)
@@ -173,8 +178,7 @@ int rngckpt_put_digests(rngckpt_t *ctx, const rngckpt_digest_t *digests, size_t 
 
 /* ---- Resuming. */
 
-/* The id becomes a file's name, and comes from a file that anyone may have written. */
-static bool is_our_id(const char *id)
+bool check_is_id(const char *id)
 {
     return *id && !id[strspn(id, "0123456789abcdef-")];
 }
@@ -183,7 +187,7 @@ static gap_t read_log(const rngckpt_t *ctx, steps_t *logged)
 {
     const check_t *check = &ctx->check;
     const char *folders[] = {check->windows.folder.text, check->source_folder};
-    for (size_t i = 0; is_our_id(check->source.id) && i < sizeof folders / sizeof *folders; i++) {
+    for (size_t i = 0; check_is_id(check->source.id) && i < sizeof folders / sizeof *folders; i++) {
         rngckpt_error_t err;
         path_t path;
         if (!*folders[i] || path_format(&path, &err, "%s/%s" STEPS_SUFFIX, folders[i], check->source.id))
@@ -232,7 +236,7 @@ static int begin(rngckpt_t *ctx, const rngckpt_check_t *given, findings_t findin
         resume->findings.gap = read_log(ctx, &resume->logged);
     check->resumes++;
     check->rehearsed = 0;
-    if (is_our_id(check->source.id)) {
+    if (check_is_id(check->source.id)) {
         char name[sizeof resume->window.name];
         text_format(name, sizeof name, "%s+%s-%u", check->source.id, ctx->group.run, check->resumes);
         windows_open(&check->windows, name, given->step);
@@ -265,7 +269,7 @@ int rngckpt_check(rngckpt_t *ctx, const rngckpt_check_t *given, rngckpt_error_t 
     rngckpt_error_t err;
     if (!context_enter(ctx, &err) && (!given || given->size < sizeof *given || given->doubt > RNGCKPT_CERTAIN))
         error_format(&err, RNGCKPT_ERR_USAGE, "the check needs its size, and a known doubt");
-    if (err.code || context_check_step(given->step, &err))
+    if (err.code || !given || context_check_step(given->step, &err))
         return error_deliver(&err, out);
     json_t *saved = ctx->check.source.id[0] ? digests_read(&ctx->fetched.states) : NULL;
     json_t *present = digests_make(given->digests, given->digests ? given->count : 0);

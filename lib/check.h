@@ -33,6 +33,12 @@ void check_started(rngckpt_t *ctx);
 void check_saving(rngckpt_t *ctx);
 void check_saved(rngckpt_t *ctx);
 
+/* The part of check_saved that a save which the ranks make apart needs. */
+void check_count_save(rngckpt_t *ctx);
+
+/* An id becomes a file's name, and comes from a file that anyone may have written. */
+bool check_is_id(const char *id);
+
 /* Collective, after registered states were set. `differing` is one that does not read back as it was saved, or NULL. */
 int check_restored(rngckpt_t *ctx, const char *differing, rngckpt_error_t *err);
 

@@ -17,6 +17,7 @@ lib_libbase_la_SOURCES = \
 lib_libcore_la_LIBADD = lib/libbase.la $(JANSSON_LIBS) $(NETTLE_LIBS)
 lib_libcore_la_SOURCES = \
 	lib/agree.c \
+	lib/apart.c \
 	lib/context.c lib/context.h \
 	lib/fetch.c lib/fetch.h \
 	lib/latest.c \
@@ -59,6 +60,7 @@ lib_libcore_la_SOURCES = \
 	lib/store/recorder.c lib/store/recorder.h \
 	lib/store/relocation.c lib/store/relocation.h \
 	lib/store/search.c lib/store/search.h \
+	lib/store/shares.c lib/store/shares.h \
 	lib/store/sidecar.c lib/store/sidecar.h \
 	lib/store/temporary.c lib/store/temporary.h \
 	lib/store/torch_file.c lib/store/torch_file.h

@@ -87,6 +87,7 @@ const rngckpt_info_t *rngckpt_info(rngckpt_t *ctx)
         return NULL;
     ctx->info.exchange = ctx->group.channel.exchange.name;
     ctx->info.connected = pmix_link_connected();
+    ctx->info.last_save = ctx->last_save.id;
     return &ctx->info;
 }
 

@@ -124,11 +124,14 @@ static bool claim_run(walk_t *walk, const char *path, const struct stat *status,
            (temporary_is(name) || (ours && (!text_ends_with(name, LOCK_SUFFIX) || claim_lock(walk, path))));
 }
 
+/* A checkpoint may be a directory. */
 static bool claim_periodic(walk_t *walk, const char *path, const struct stat *status, int depth)
 {
-    (void)depth;
     const char *name = path_name(path);
-    return S_ISREG(status->st_mode) && (periodic_belongs(walk->dir, name, NULL) || periodic_is_temporary(name));
+    bool ours = depth || periodic_belongs(walk->dir, name, NULL) || periodic_is_temporary(name);
+    if (S_ISDIR(status->st_mode))
+        return ours && depth <= MOST_DEPTH && claim_entries(walk, path, claim_periodic, depth + 1);
+    return ours && S_ISREG(status->st_mode);
 }
 
 static bool claim_check(walk_t *walk, const char *path, const struct stat *status, int depth)

@@ -6,7 +6,6 @@
 #include "doctor.h"
 #include "store/file.h"
 
-#include <ftw.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -38,12 +37,6 @@ static int run(const trial_t *trial, const char *const *argv, char *output, size
 {
     process_t process = {.argv = argv, .timeout = DOCTOR_PATIENCE, .prepare = enter, .arg = trial->dir.text};
     return process_run(&process, output, size, err);
-}
-
-static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *where)
-{
-    (void)status, (void)kind, (void)where;
-    return remove(path);
 }
 
 static int prepare(trial_t *trial, rngckpt_error_t *err)
@@ -147,5 +140,5 @@ void check_run(report_t *report, const site_t *site, double timeout)
     else
         report_add(report, "run", VERDICT_FAIL, trial.fix, "%s", err.text);
     if (trial.dir.text[0])
-        nftw(trial.dir.text, remove_one, 8, FTW_DEPTH | FTW_PHYS);
+        path_remove_all(trial.dir.text);
 }

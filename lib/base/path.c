@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include <errno.h>
+#include <ftw.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -109,6 +110,19 @@ void path_glob(const char *start, const char *pattern, glob_t *found)
     if (!all.failed && glob(all.data, GLOB_NOSORT, NULL, found) == 0)
         qsort(found->gl_pathv, found->gl_pathc, sizeof *found->gl_pathv, by_number);
     bytes_free(&all);
+}
+
+static int remove_one(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status, (void)type, (void)place;
+    (void)remove(path);
+    return 0;
+}
+
+bool path_remove_all(const char *path)
+{
+    struct stat status;
+    return nftw(path, remove_one, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0 && lstat(path, &status) != 0;
 }
 
 bool path_same_file(const char *one, const char *other)

@@ -35,6 +35,9 @@ bool path_is_below(const char *path, const char *dir);
 /* The paths that are `start`, taken literally, and then match `pattern`, in natural order. Free them with globfree. */
 void path_glob(const char *start, const char *pattern, glob_t *found);
 
+/* Remove a file, or a directory with all that it holds on its own file system. Links are not followed. */
+bool path_remove_all(const char *path);
+
 bool path_same_file(const char *one, const char *other);
 bool path_exists(const char *path);
 bool path_is_dir(const char *path);

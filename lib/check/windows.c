@@ -46,6 +46,13 @@ void windows_open(windows_t *windows, const char *name, int64_t base)
     text_format(window->name, sizeof window->name, "%s", name);
 }
 
+void windows_close(windows_t *windows, const char *name)
+{
+    for (uint32_t at = windows->count; at-- > 0;)
+        if (strcmp(windows->open[at].name, name) == 0)
+            close_window(windows, at);
+}
+
 static bool store(windows_t *windows, window_t *window)
 {
     rngckpt_error_t ignored;

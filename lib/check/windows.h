@@ -37,6 +37,9 @@ void window_next(window_t *window);
 /* Does nothing without a folder. */
 void windows_open(windows_t *windows, const char *name, int64_t base);
 
+/* Close the one of that name, if it is open. */
+void windows_close(windows_t *windows, const char *name);
+
 /* Write the present step. With `ended`, go on to the next. A failure only shortens the log. */
 void windows_store(windows_t *windows, uint32_t collectives, bool ended);
 

@@ -94,13 +94,14 @@ typedef struct rngckpt_options {
 typedef struct rngckpt_info {
     uint32_t rank;
     uint32_t world_size;
-    uint32_t restart;     /* how often Slurm has requeued the job */
-    uint32_t lenient;     /* 1 under RNGCKPT_ON_MISMATCH=warn */
-    double timeout;       /* seconds */
-    const char *dir;      /* absolute, or NULL */
-    const char *name;     /* never NULL */
-    const char *exchange; /* the one that the last collective call used */
-    uint32_t connected;   /* 1 if this process holds a PMIx connection: see rngckpt_disconnect */
+    uint32_t restart;      /* how often Slurm has requeued the job */
+    uint32_t lenient;      /* 1 under RNGCKPT_ON_MISMATCH=warn */
+    double timeout;        /* seconds */
+    const char *dir;       /* absolute, or NULL */
+    const char *name;      /* never NULL */
+    const char *exchange;  /* the one that the last collective call used */
+    uint32_t connected;    /* 1 if this process holds a PMIx connection: see rngckpt_disconnect */
+    const char *last_save; /* its id, or "" */
 } rngckpt_info_t;
 
 /* The release, such as "0.1.0". */
@@ -351,6 +352,26 @@ RNGCKPT_API int rngckpt_end_step(rngckpt_t *ctx, rngckpt_error_t *err);
 
 /* Say that later steps belong to another run. A verdict that is pending is given now. Call it on all ranks. */
 RNGCKPT_API void rngckpt_end_checks(rngckpt_t *ctx);
+
+/* ---- For bindings that follow a program in which one rank may save alone. None of these calls is collective. ---- */
+
+/* Store this rank's states in the job's directory as its share of the save `id`, and keep the fingerprints of the next
+ * steps. The id is lower-case hexadecimal digits and dashes, and the same on all ranks. A later share replaces an
+ * earlier one, and also this rank's entry in a manifest of that id. */
+RNGCKPT_API int rngckpt_save_apart(rngckpt_t *ctx, const char *id, int64_t step, rngckpt_error_t *err);
+
+/* Say that a checkpoint goes with the last share. `reference` may be NULL. It gets the text to store in the checkpoint,
+ * valid until the next call on the context. */
+RNGCKPT_API int rngckpt_confirm_apart(rngckpt_t *ctx, rngckpt_buffer_t *reference, rngckpt_error_t *err);
+
+/* Once no rank writes another share of `id`. If a checkpoint was saved, rank 0 joins the shares into one manifest, or
+ * returns RNGCKPT_NONE if one is missing. If not, each rank removes its own. */
+RNGCKPT_API int rngckpt_settle_apart(rngckpt_t *ctx, const char *id, int was_saved, rngckpt_error_t *err);
+
+/* As rngckpt_fetch_memory, from a manifest or a reference. If only this rank's states cannot be had, the call fails,
+ * and `*entry` still tells the step. rngckpt_check may follow either way. */
+RNGCKPT_API int rngckpt_fetch_apart(rngckpt_t *ctx, const void *text, size_t size, const rngckpt_entry_t **entry,
+                                    rngckpt_error_t *err);
 
 /* ---- For frameworks that resume by themselves. ----
  *

@@ -24,7 +24,7 @@ static void add_open(bytes_t *out, json_t *object)
         bytes_cut(out, out->size - 1);
 }
 
-void head_write(const head_t *head, const char *format, bytes_t *out)
+static void write_members(const head_t *head, const char *format, bytes_t *out)
 {
     add_open(out, json_pack("{ss si s[] ss so sI sI s{so sI} ss}", "format", format, "version", 1, "requires",
                             "save_id", head->save.id, "exchange", jsonx_lossy(head->exchange), "step",
@@ -42,7 +42,29 @@ void head_write(const head_t *head, const char *format, bytes_t *out)
         bytes_add_text(out, ",\"checks\":");
         jsonx_add(out, jsonx_lossy(head->checks));
     }
+}
+
+void head_write(const head_t *head, const char *format, bytes_t *out)
+{
+    write_members(head, format, out);
     bytes_add_text(out, ",\"ranks\":[\n");
+}
+
+void head_write_reference(const head_t *head, const char *reason, bytes_t *out)
+{
+    write_members(head, FORMAT_MANIFEST, out);
+    bytes_add_text(out, ",\"unsaved\":");
+    jsonx_add(out, jsonx_lossy(reason));
+    bytes_add_text(out, "}");
+}
+
+bool head_read_reference(const bytes_t *text, head_t *head)
+{
+    rngckpt_error_t ignored;
+    json_t *root = jsonx_parse(text->data, text->size, NULL, &ignored);
+    bool read = root && json_object_del(root, "unsaved") == 0 && !head_read(root, FORMAT_MANIFEST, head, &ignored);
+    json_decref(root);
+    return read;
 }
 
 void head_write_placeholder(const char *reason, bytes_t *out)

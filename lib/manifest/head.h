@@ -42,6 +42,10 @@ void head_write(const head_t *head, const char *format, bytes_t *out);
 /* Append a whole document that has no ranks, and says why. */
 void head_write_placeholder(const char *reason, bytes_t *out);
 
+/* The same with a head, for a save whose entries lie elsewhere. */
+void head_write_reference(const head_t *head, const char *reason, bytes_t *out);
+bool head_read_reference(const bytes_t *text, head_t *head);
+
 /* Returns RNGCKPT_NONE for a placeholder. */
 int head_read(const json_t *root, const char *format, head_t *head, rngckpt_error_t *err);
 

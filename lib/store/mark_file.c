@@ -8,24 +8,30 @@
 #include <string.h>
 #include <unistd.h>
 
-int mark_file_write(const char *path, int64_t step, uint32_t rank, uint32_t world_size, const states_t *states,
-                    rngckpt_error_t *err)
+int mark_file_write_as(const char *path, const head_t *head, uint32_t rank, const states_t *states,
+                       rngckpt_error_t *err)
 {
-    head_t head = {.save = {.id = "mark", .step = step, .world_size = world_size}, .exchange = "none"};
     char host[256] = "";
     bytes_t out = {0};
     static atomic_flag swept = ATOMIC_FLAG_INIT; /* one listing of the folder serves all ranks and marks */
     if (rank == 0 && !atomic_flag_test_and_set(&swept))
         temporary_sweep(path);
     gethostname(host, sizeof host - 1);
-    head_set_time(&head);
-    head_write(&head, FORMAT_MARK, &out);
-    int code = entry_write(&head.save, rank, host, states, &out, err);
+    head_write(head, FORMAT_MARK, &out);
+    int code = entry_write(&head->save, rank, host, states, &out, err);
     if (!code)
         code = file_replace(path, NULL, (rngckpt_buffer_t[]){bytes_view(&out), {MANIFEST_END, sizeof MANIFEST_END - 1}},
                             2, err);
     bytes_free(&out);
     return code;
+}
+
+int mark_file_write(const char *path, int64_t step, uint32_t rank, uint32_t world_size, const states_t *states,
+                    rngckpt_error_t *err)
+{
+    head_t head = {.save = {.id = "mark", .step = step, .world_size = world_size}, .exchange = "none"};
+    head_set_time(&head);
+    return mark_file_write_as(path, &head, rank, states, err);
 }
 
 /* With `any_rank`, `*rank` becomes the one that the file names. */

@@ -9,6 +9,9 @@
 int mark_file_write(const char *path, int64_t step, uint32_t rank, uint32_t world_size, const states_t *states,
                     rngckpt_error_t *err);
 
+int mark_file_write_as(const char *path, const head_t *head, uint32_t rank, const states_t *states,
+                       rngckpt_error_t *err);
+
 /* Read and verify the mark of `rank`. Returns RNGCKPT_NONE if the file is missing. */
 int mark_file_read(const char *path, uint32_t rank, save_t *save, entry_t *entry, rngckpt_error_t *err);
 

@@ -105,7 +105,9 @@ static void remove_periodic(const helper_t *helper)
         bool left_any = false;
         for (const struct dirent *file; (file = readdir(listing));) {
             bool ours = periodic_belongs(helper->dir.text, file->d_name, helper->handover.job.id);
-            had_any |= ours && unlinkat(fd, file->d_name, 0) == 0;
+            path_t own;
+            had_any |=
+                ours && !path_format(&own, &ignored, "%s/%s", path.text, file->d_name) && path_remove_all(own.text);
             left_any |= !ours && file->d_name[0] != '.';
         }
         if (had_any && !left_any)

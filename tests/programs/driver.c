@@ -126,7 +126,7 @@ static void simulate(const char *name, long steps, long every, const char *fault
         hidden += !fault ? 0 : !strcmp(fault, "noisy") ? (uint64_t)getpid() : 1;
         uint64_t result = stream + hidden;
         if (check(rngckpt_fingerprint(ctx, step, "result", &result, sizeof result, &err)) ||
-            (step % every == 0 && checkpoint(name)))
+            (every && step % every == 0 && checkpoint(name)))
             exit(1);
     }
 }
