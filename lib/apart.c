@@ -24,7 +24,7 @@ static int make_head(const rngckpt_t *ctx, const char *id, int64_t step, head_t 
     return 0;
 }
 
-static void follow(rngckpt_t *ctx, const save_t *save)
+static void follow(rngckpt_t *ctx, const save_t *save, uint32_t steps_since)
 {
     path_t path;
     if (strcmp(ctx->last_save.id, save->id) == 0)
@@ -32,10 +32,10 @@ static void follow(rngckpt_t *ctx, const save_t *save)
     ctx->last_save = *save;
     if (!path_format(&path, &(rngckpt_error_t){0}, "%s/" JOURNAL_NAME, ctx->check.windows.folder.text))
         file_make_parent(path.text, &(rngckpt_error_t){0});
-    windows_open(&ctx->check.windows, save->id, save->step);
+    windows_open_late(&ctx->check.windows, save->id, save->step, steps_since, ctx->check.collectives);
 }
 
-int rngckpt_save_apart(rngckpt_t *ctx, const char *id, int64_t step, rngckpt_error_t *out)
+int rngckpt_save_apart(rngckpt_t *ctx, const char *id, int64_t step, uint32_t steps_since, rngckpt_error_t *out)
 {
     rngckpt_error_t err;
     head_t head;
@@ -45,7 +45,7 @@ int rngckpt_save_apart(rngckpt_t *ctx, const char *id, int64_t step, rngckpt_err
     ctx->put = (states_t){0};
     if (!make_head(ctx, id, step, &head, &err) && !registry_read(&ctx->registry, &states, &err) &&
         !share_write(&head, ctx->info.rank, &states, &err))
-        follow(ctx, &head.save);
+        follow(ctx, &head.save, steps_since);
     states_free(&states);
     return error_deliver(&err, out);
 }

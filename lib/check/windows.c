@@ -64,6 +64,19 @@ static bool store(windows_t *windows, window_t *window)
            !step_file_write(path.text, windows->rank, window->index, windows->length + 1, &window->now, &ignored);
 }
 
+void windows_open_late(windows_t *windows, const char *name, int64_t base, uint32_t missed, uint32_t collectives)
+{
+    if (!windows->folder.text[0] || missed >= windows->length)
+        return;
+    windows_open(windows, name, base);
+    for (window_t *window = &windows->open[windows->count - 1]; window->index < missed; window->index++) {
+        window->now = (prints_t){.step = base + 1 + window->index, .collectives = collectives, .ended = true};
+        store(windows, window);
+        window->now = (prints_t){0};
+        window->left--;
+    }
+}
+
 void windows_store(windows_t *windows, uint32_t collectives, bool ended)
 {
     for (uint32_t at = 0; at < windows->count;) {

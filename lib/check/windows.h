@@ -37,6 +37,9 @@ void window_next(window_t *window);
 /* Does nothing without a folder. */
 void windows_open(windows_t *windows, const char *name, int64_t base);
 
+/* For a save that lies `missed` steps back. Those are stored without fingerprints. */
+void windows_open_late(windows_t *windows, const char *name, int64_t base, uint32_t missed, uint32_t collectives);
+
 /* Close the one of that name, if it is open. */
 void windows_close(windows_t *windows, const char *name);
 

@@ -357,8 +357,10 @@ RNGCKPT_API void rngckpt_end_checks(rngckpt_t *ctx);
 
 /* Store this rank's states in the job's directory as its share of the save `id`, and keep the fingerprints of the next
  * steps. The id is lower-case hexadecimal digits and dashes, and the same on all ranks. A later share replaces an
- * earlier one, and also this rank's entry in a manifest of that id. */
-RNGCKPT_API int rngckpt_save_apart(rngckpt_t *ctx, const char *id, int64_t step, rngckpt_error_t *err);
+ * earlier one, and also this rank's entry in a manifest of that id. `steps_since` is how many steps the rank has ended
+ * since it had these states. */
+RNGCKPT_API int rngckpt_save_apart(rngckpt_t *ctx, const char *id, int64_t step, uint32_t steps_since,
+                                   rngckpt_error_t *err);
 
 /* Say that a checkpoint goes with the last share. `reference` may be NULL. It gets the text to store in the checkpoint,
  * valid until the next call on the context. */

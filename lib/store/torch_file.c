@@ -1,4 +1,5 @@
-/* torch.save writes a zip archive whose member <name>/data.pkl is stored without compression. Finding one stored member
+/* torch.save writes a zip archive whose member <name>/data.pkl is stored without compression. The manifest is in that
+ * pickle, or is the member <name>/rng_ckpt. Finding one stored member
  * takes less code than a zip library's interface, and adds nothing to what must load inside a user's Python. */
 #include "store/torch_file.h"
 
@@ -72,9 +73,9 @@ static span_t listed_span(const char *listing, const char *extra, size_t extra_s
     return (span_t){fields[2], fields[1]};
 }
 
-static int find_pickle(const file_t *file, const bytes_t *directory, span_t *pickle, rngckpt_error_t *err)
+static int find_member(const file_t *file, const bytes_t *directory, const char *wanted, span_t *member,
+                       rngckpt_error_t *err)
 {
-    static const char wanted[] = "/data.pkl";
     for (size_t at = 0; at + LISTING_SIZE <= directory->size;) {
         const char *listing = directory->data + at;
         const char *name = listing + LISTING_SIZE;
@@ -89,10 +90,10 @@ static int find_pickle(const file_t *file, const bytes_t *directory, span_t *pic
             return error_set(err, RNGCKPT_ERR_IO, "%s was compressed after torch.save; pack it again with zip -0",
                              file->path);
         char local[LOCAL_SIZE];
-        *pickle = listed_span(listing, name + name_size, extra_size);
-        if (file_read_at(file, pickle->offset, local, sizeof local, err))
+        *member = listed_span(listing, name + name_size, extra_size);
+        if (file_read_at(file, member->offset, local, sizeof local, err))
             return err->code;
-        pickle->offset += LOCAL_SIZE + little(local + 26, 2) + little(local + 28, 2);
+        member->offset += LOCAL_SIZE + little(local + 26, 2) + little(local + 28, 2);
         return 0;
     }
     return error_set(err, RNGCKPT_NONE, "%s is a zip archive, but not one from torch.save", file->path);
@@ -102,8 +103,12 @@ int torch_file_read_manifest(const file_t *file, bytes_t *text, rngckpt_error_t 
 {
     span_t span = {0};
     rngckpt_buffer_t found;
-    if (find_directory(file, text, &span, err) || file_load(file, span.offset, span.size, text, err) ||
-        find_pickle(file, text, &span, err) || file_load(file, span.offset, span.size, text, err))
+    if (find_directory(file, text, &span, err) || file_load(file, span.offset, span.size, text, err))
+        return err->code;
+    if (find_member(file, text, "/rng_ckpt", &span, err) != RNGCKPT_NONE)
+        return err->code ? err->code : file_load(file, span.offset, span.size, text, err);
+    error_clear(err);
+    if (find_member(file, text, "/data.pkl", &span, err) || file_load(file, span.offset, span.size, text, err))
         return err->code;
     if (pickle_find_manifest(bytes_view(text), &found, err))
         return err->code == RNGCKPT_NONE ? error_prefix(err, "%s: ", file->path) : damaged(file, err->text, err);

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Union
 
 from ._base.errors import Error
 from ._generators import registry
-from ._native import signals
+from ._native import process, signals
 from ._session.stores import Beside, checked_step
 from ._torch.tracking import program
 
@@ -37,6 +37,7 @@ def save(checkpoint: Checkpoint, step: int) -> None:
 
     Put the checkpoint itself in place afterwards, by a rename.
     """
+    process.claim()
     was_off = program.guard.off
     try:
         program.save(Beside(checkpoint), step)
@@ -48,6 +49,7 @@ def save(checkpoint: Checkpoint, step: int) -> None:
 
 def latest() -> Latest | None:
     """The `(checkpoint, step)` of the job's last complete save, or None on a first run."""
+    process.claim()
     found = program.latest()
     return Latest(found[0] or None, found[1]) if found else None
 
@@ -58,6 +60,7 @@ def restore(checkpoint: Checkpoint, step: int | None = None) -> int | None:
     Raises `Error` on every rank, with no generator changed, if any rank cannot. Warns and returns None if the
     checkpoint has no manifest, or in place of the error under RNGCKPT_ON_MISMATCH=warn.
     """
+    process.claim()
     return program.restore(Beside(checkpoint), step)
 
 
@@ -68,6 +71,7 @@ def fingerprint(step: int, name: str, data: Any) -> None:
     """
     if not isinstance(name, str) or not name:
         raise Error(f"a fingerprint's name is a text, not {name!r:.80}")
+    process.claim()
     program.fingerprint_value(checked_step(step), name, data)
 
 
@@ -76,6 +80,7 @@ def should_stop() -> bool:
 
     Then save and exit, and the job is requeued. RNGCKPT_SIGNAL lists the signals; the default is USR1.
     """
+    process.claim()
     for number in signals.stop_signals():
         signals.listen(number)
     return program.should_stop()

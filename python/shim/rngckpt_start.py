@@ -1,4 +1,4 @@
-"""Runs as Python starts, and waits for torch to be imported. The script then gets the same start as in earlier runs.
+"""Runs as Python starts, and waits for torch and the frameworks to be imported. Then it lets rngckpt in.
 
 Every Python of a job loads this file, so it imports nothing until then, loads on any Python 3, and never raises.
 """
@@ -11,9 +11,20 @@ if TYPE_CHECKING:
     from typing import Any
 
 _STATE_GETTERS = {"random": "getstate", "numpy.random": "get_state"}
+_FOLLOWED = (
+    "torch",
+    "torch.distributed.checkpoint.state_dict_loader",
+    "torch.distributed.checkpoint.state_dict_saver",
+    "torchdata.stateful_dataloader.stateful_dataloader",
+    "accelerate.data_loader",
+    "accelerate.accelerator",
+    "lightning.fabric.fabric",
+    "lightning_fabric.fabric",
+    "transformers.trainer",
+)
 
 _at_import: "dict[str, object]" = {}  # the states with which those modules began
-_watching = False
+_watching = _warned = False
 
 
 def is_wanted() -> bool:
@@ -33,19 +44,23 @@ def load(name: str) -> "Any":
 
 def _imported(name: str) -> None:
     try:
-        if name == "torch":
-            load("rngckpt._runs.launch").begin(_at_import)
-        else:
+        if name in _STATE_GETTERS:
             _at_import.setdefault(name, getattr(sys.modules[name], _STATE_GETTERS[name])())
-    except Exception:  # a fit meets the same fault, and reports it
-        pass
+        elif is_wanted():
+            load("rngckpt._auto").imported(name, _at_import)
+    except Exception as error:
+        global _warned
+        if not _warned and name in _FOLLOWED:
+            _warned = True
+            text = "a resume is not exact: random states will be neither saved nor restored"
+            print("rng-ckpt: " + text + ": " + ascii(str(error))[1:-1], file=sys.stderr)
 
 
 class _Finder:
     """Finds nothing itself, but learns when a module has been run."""
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name != "torch" and name not in _STATE_GETTERS:
+        if name not in _FOLLOWED and name not in _STATE_GETTERS:
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (each.find_spec(name, path, target) for each in later if hasattr(each, "find_spec"))
@@ -57,22 +72,14 @@ class _Finder:
             del spec.loader.exec_module
             spec.loader.exec_module(module)
             _imported(name)
-            if name == "torch" and self in sys.meta_path:
-                sys.meta_path.remove(self)
 
         spec.loader.exec_module = exec_module
         return spec
 
 
-def _is_asked() -> bool:
-    """The library decides; this only spares the jobs of a site's default."""
-    given = os.environ.get("RNGCKPT_SITE_DEFAULT") and os.environ.get("SLURM_RNGCKPT_GIVEN_RNGCKPT_DIR")
-    return is_wanted() and given != os.environ["RNGCKPT_DIR"] and sys.version_info >= (3, 9)
-
-
 def watch() -> None:
     global _watching
-    if _watching or not _is_asked():
+    if _watching or not is_wanted() or sys.version_info < (3, 9):
         return
     _watching = True
     if not os.path.isabs(os.environ["RNGCKPT_DIR"]):  # the script may change directory
@@ -84,5 +91,8 @@ def watch() -> None:
 
 def as_torch_backend() -> None:
     """torch calls this as its import ends. It serves where another sitecustomize has hidden ours."""
-    if not _watching and _is_asked():
-        _imported("torch")
+    if not _watching:
+        watch()
+        _at_import.clear()  # the script may have seeded them by now
+        for name in (each for each in _FOLLOWED if _watching and each in sys.modules):
+            _imported(name)

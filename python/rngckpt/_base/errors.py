@@ -26,6 +26,8 @@ class Code(enum.IntEnum):
 class Error(RuntimeError):
     """A call failed. `code` is an `rngckpt_code`; `rank` is where it failed, or -1."""
 
+    step: int | None = None  # of a checkpoint that could not be restored, if it is known
+
     def __init__(self, text: str, code: int = Code.USAGE, rank: int = -1) -> None:
         super().__init__(text)
         self.code = int(code)

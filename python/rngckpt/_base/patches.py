@@ -144,7 +144,7 @@ class Patches(contextlib.ExitStack):
 
 
 @functools.cache
-def wrap_class(cls: type, name: str, wrapper: Function) -> None:
+def wrap_class(cls: Any, name: str, wrapper: Function) -> None:
     """For a call that comes before any hook could name its object. It lasts, and a fault in it costs nothing."""
     original = getattr(cls, name)
 

@@ -27,7 +27,7 @@ class Reason(enum.Enum):
         "if training depends on that, this is a new run from a checkpoint",
     )
     INTERNAL = "rng-ckpt has turned itself off: {}", "use a tested release of the framework, or upgrade rng-ckpt"
-    UNSUPPORTED = "{} is not supported", "use DDP or a single device, on CPUs or CUDA"
+    UNSUPPORTED = "{} is not supported", "train on CPUs or CUDA"
     THREADS = "trainers in several threads share the global generators", "run each in a process of its own"
     # Generators.
     STATELESS = "{} has no state that can be read", "use a generator of random, NumPy or torch"
@@ -81,6 +81,14 @@ class Reason(enum.Enum):
     TIMED_VALIDATION = "validation runs by the clock", "give val_check_interval in batches"
     LATE_PLATEAU = "the plateau scheduler stepped after the request to stop", "resume from an earlier checkpoint"
     FINDER = "a finder callback reloads the model", "run the Tuner before fit instead"
+    # A loop of the script's own.
+    OTHER_TASK = "{} saved it, and no process group tells the tasks apart", "start torch.distributed before loading"
+    OTHER_EPOCH = "the script goes on with epoch {}", "start at the epoch that followed the save"
+    EPOCH_RESTARTED = "{}, but the script does not go on from there", "skip the batches that were used"
+    AFTER_SAVE = (
+        "the saved run ended before its next epoch, and the script leaves out what was still to be drawn from {}",
+        "save at the very end of the epoch",
+    )
     # Accelerate and Trainer.
     SKIPPED = "training goes on without {}", "remove skip_first_batches, and iterate the loader as it is"
     PADDED = "the last batch of {} is filled up from the first after the resume", "set drop_last=True"
@@ -109,6 +117,7 @@ def doubt_of(risk: str) -> Doubt:
     """Repeated steps can show that some did not matter."""
     lesser = {Reason.CHANGED_ASIDE: Doubt.POSSIBLE}
     lesser |= dict.fromkeys((Reason.SETTINGS, Reason.CHANGED, Reason.OBJECTS, Reason.DYNAMIC_SHAPES), Doubt.LIKELY)
+    lesser |= dict.fromkeys((Reason.EPOCH_RESTARTED, Reason.AFTER_SAVE), Doubt.LIKELY)
     return next((doubt for reason, doubt in lesser.items() if risk.startswith(f"[{reason.code}]")), Doubt.CERTAIN)
 
 

@@ -21,6 +21,15 @@ def is_dense(value: Any) -> bool:
     return not (value.is_nested or value.is_quantized or value.is_meta)
 
 
+def is_sharded(tensor: Any) -> bool:
+    """Whether it is a DTensor."""
+    return hasattr(type(tensor), "to_local")
+
+
+def own_part(tensor: Any) -> Any:
+    return tensor.detach().to_local() if is_sharded(tensor) else tensor
+
+
 def to_bytes(tensor: Any) -> bytes:
     flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     return memory(flat.data_ptr(), flat.numel() * flat.element_size())

@@ -16,13 +16,13 @@ COUNTER = "python.int"
 
 
 class Generators:
-    """The global generators, and those that `roots` hold. Objects in `avoid` are not searched.
+    """The global generators, and those that `roots` hold. Each search iterates `avoid`, and passes over what is in it.
 
     With `counters`, integer attributes named like `epoch` or `seed` count as generators too.
     """
 
     def __init__(self, roots: Mapping[str, Any], avoid: Iterable[Any] = (), counters: bool = False) -> None:
-        self._arguments = (dict(roots), list(avoid), counters)
+        self._arguments = (dict(roots), avoid, counters)
         self._unreadable: dict[str, Risk] = {}
         self.refresh()
 

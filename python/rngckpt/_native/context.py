@@ -59,10 +59,17 @@ def _digests(digests: Sequence[Digest]) -> Any:
 
 
 _warn = library.WARN(lambda _arg, text: warn(text.decode(errors="replace").removeprefix("rng-ckpt: ")))
-_verdict = library.VERDICT(lambda _arg, fine, text: say_verdict(text.decode(errors="replace"), bool(fine)))
+
+
+@library.VERDICT
+def _verdict(_arg: Any, fine: int, text: bytes) -> None:
+    advice = f". {Context.advice}" if Context.advice and not fine else ""
+    say_verdict(text.decode(errors="replace") + advice, bool(fine))
 
 
 class Context:
+    advice = ""  # follows a verdict of "not exact"
+
     def __init__(self, group: Group | None, flags: int, on_connect: Callable[[], None]) -> None:
         self.group = group
         self._lib = library.load()
@@ -80,6 +87,7 @@ class Context:
         info = self._lib.rngckpt_info(self._handle)[0]
         self.rank: int = info.rank
         self.world_size: int = info.world_size
+        self.restart: int = info.restart
         self.connected = False
         if group:
             group.timeout = info.timeout
@@ -180,7 +188,11 @@ class Context:
 
     def _fetch(self, function: Any, *arguments: Any) -> Entry:
         pointer = ctypes.POINTER(library.Entry)()
-        self._call(function, *arguments, ctypes.byref(pointer))
+        try:
+            self._call(function, *arguments, ctypes.byref(pointer))
+        except Error as error:
+            error.step = pointer[0].step if pointer else None
+            raise
         entry = pointer[0]
         states = {
             state.name.decode(): (state.kind.decode(), memory(state.data, state.size))
@@ -195,6 +207,25 @@ class Context:
 
     def starting_afresh(self) -> None:
         self._lib.rngckpt_starting_afresh(self._handle)
+
+    # ---- Saving and restoring apart from the other ranks.
+
+    def last_save(self) -> str:
+        return str(self._lib.rngckpt_info(self._handle)[0].last_save.decode())
+
+    def save_apart(self, name: str, step: int, steps_since: int) -> None:
+        self._call(self._lib.rngckpt_save_apart, name.encode(), step, steps_since)
+
+    def confirm_apart(self) -> str:
+        reference = library.Buffer()
+        self._call(self._lib.rngckpt_confirm_apart, reference)
+        return reference.read().decode()
+
+    def settle_apart(self, name: str, was_saved: bool) -> None:
+        self._lib.rngckpt_settle_apart(self._handle, name.encode(), was_saved, None)  # a failure leaves more files
+
+    def fetch_apart(self, manifest: bytes) -> Entry:
+        return self._fetch(self._lib.rngckpt_fetch_apart, manifest, len(manifest))
 
     # ---- Checking.
 

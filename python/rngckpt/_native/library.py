@@ -81,6 +81,7 @@ class Info(ctypes.Structure):
         ("name", c_char_p),
         ("exchange", c_char_p),
         ("connected", c_uint32),
+        ("last_save", c_char_p),
     )
 
 
@@ -155,6 +156,10 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "put": (c_int, _CTX, POINTER(State), _ERR),
     "fetch": (c_int, _CTX, c_char_p, c_int64, _ENTRY, _ERR),
     "fetch_memory": (c_int, _CTX, c_char_p, c_size_t, c_int64, _ENTRY, _ERR),
+    "save_apart": (c_int, _CTX, c_char_p, c_int64, c_uint32, _ERR),
+    "confirm_apart": (c_int, _CTX, POINTER(Buffer), _ERR),
+    "settle_apart": (c_int, _CTX, c_char_p, c_int, _ERR),
+    "fetch_apart": (c_int, _CTX, c_char_p, c_size_t, _ENTRY, _ERR),
     "fail": (None, _CTX, c_char_p),
     "all": (c_int, _CTX, c_int, POINTER(c_int), _ERR),
     "broadcast": (c_int, _CTX, c_char_p, c_size_t, POINTER(Buffer), _ERR),

@@ -34,6 +34,8 @@ class _Process:
         self.signalled = False
         self.postpones = False  # the handlers of signals, until it has saved
         self.guarded = False
+        self.claimed = False  # by a framework or by the program's own calls, so that no plain loop is followed
+        self.loop: Any = None  # the plain loop that is followed unasked
         self.failure: str | None = None  # how it is ending, for the job's journal
 
 
@@ -47,6 +49,14 @@ def this() -> _Process:
         _inherited.append(_process)
         _process = _Process()
     return _process
+
+
+def claim() -> None:
+    """The outermost framework owns the run."""
+    process = this()
+    loop, process.loop, process.claimed = process.loop, None, True
+    if loop:
+        loop.close()
 
 
 def is_child() -> bool:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from .._generators import start
 from .._native import process
 from .._native.run import Run, Stage, Trait, Weight, policy
-from .traits import literal, trait
+from .traits import literal, mask, trait
 
 _VARIABLE = "RNGCKPT_LAUNCH"  # for the children of multiprocessing
 _RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
@@ -52,7 +52,7 @@ def _directory() -> str:
     return f"{os.path.abspath(os.environ['RNGCKPT_DIR'])} {os.environ.get('RNGCKPT_NAME', '')}"
 
 
-def _place() -> str:
+def place() -> str:
     """Lightning's own subprocesses share their task's rank."""
     name = next((each for each in _RANKS if os.environ.get(each, "").isdecimal()), "")
     local = os.environ.get("LOCAL_RANK", "0")
@@ -64,6 +64,11 @@ def _arguments() -> list[str]:
     if sys.argv[:1] in (["-m"], ["-c"]):
         return os.fsdecode(Path("/proc/self/cmdline").read_bytes()).split("\0")[1:-1]
     return sys.argv
+
+
+def command() -> str:
+    """Stands for this command in this directory, at every start."""
+    return hashlib.sha256(ascii([_directory(), *map(mask, _arguments())]).encode()).hexdigest()[:32]
 
 
 def _own_traits() -> Iterator[Trait]:
@@ -109,7 +114,7 @@ def source_of(things: Iterable[Any]) -> Trait:
 def _claim(seeded: bool) -> Run:
     os.environ["RNGCKPT_DIR"] = os.path.abspath(os.environ["RNGCKPT_DIR"])  # the script may change directory
     traits = _weighed(_own_traits(), sys.argv[:1])
-    run = Run(traits, place=_place())
+    run = Run(traits, place=place())
     _State.run, _State.pid, _State.traits, _State.announced = run, os.getpid(), traits, False
     _State.launch = Launch(_directory(), run.handle, seeded, run.changed, run.passed_over)
     os.environ[_VARIABLE] = json.dumps(_State.launch)

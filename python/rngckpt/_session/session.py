@@ -60,7 +60,7 @@ class Session:
         self.checks: Checks | None = None
         self.restored: States | None = None  # the global generators after a restore, until a loader is iterated
         self.stopping = False  # the ranks have agreed to stop
-        self._ranks, self._call = ranks, call
+        self.ranks, self._call = ranks, call
         self._said: set[str] = set()
         self._fault_said = False
 
@@ -68,7 +68,7 @@ class Session:
 
     def warn(self, lead: str, *risks: str, once: bool = False, any_rank: bool = False) -> None:
         text = f"{lead}: {'. '.join(risks)}"
-        if risks and not (once and text in self._said) and (any_rank or self._ranks.is_first()):
+        if risks and not (once and text in self._said) and (any_rank or self.ranks.is_first()):
             self._said.add(text)
             warn(text)
 
@@ -99,7 +99,7 @@ class Session:
     def _collective(self) -> Iterator[Context]:
         """If a call in the block fails because a rank has a fault, every rank turns off."""
         with process.this().lock:
-            context = self._ranks.context()
+            context = self.ranks.context()
             try:
                 yield context
             except Error as error:
@@ -193,7 +193,7 @@ class Session:
                 context.put(states)
                 context.put_digests(measured)
             store.write(context, number)
-            self._follow()
+            self.follow()
             if context.rank == 0:
                 everyones, values = self._gathered(context)
                 self.warn(AT_SAVE, *(self._labelled(*each, context) for each in everyones.items()), once=True)
@@ -216,13 +216,13 @@ class Session:
     def record(self, run: Run) -> None:
         """Not collective. The last save has been written to the run's own path."""
         with process.this().lock:
-            self._ranks.context().record(os.fsencode(run.checkpoint), run)
+            self.ranks.context().record(os.fsencode(run.checkpoint), run)
 
     def skip_save(self, store: Store, reason: str) -> None:
         """Not collective."""
         self.warn(AT_SAVE, Reason.NO_STATES(reason))
         with contextlib.suppress(Error), process.this().lock:
-            store.mark_failed(self._ranks.context(), reason)
+            store.mark_failed(self.ranks.context(), reason)
 
     # ---- Restoring.
 
@@ -232,7 +232,7 @@ class Session:
 
     def starting_afresh(self) -> None:
         with process.this().lock:
-            self._ranks.context().starting_afresh()
+            self.ranks.context().starting_afresh()
 
     @contextlib.contextmanager
     def _refusing(self, step: Any = None) -> Iterator[Context]:
@@ -247,6 +247,7 @@ class Session:
             if context is None or not context.forgives(error):
                 raise RestoreError(str(error), error.code, error.rank) from None
             risk = (Reason.NO_STATES if error.code == Code.NONE else Reason.NOT_RESTORED)(str(error))
+            step = error.step if step is None else step
             if step is None:
                 self.warn(AT_RESUME, risk)
             else:
@@ -260,7 +261,7 @@ class Session:
             number = library.ANY_STEP if step is None else checked_step(step)
         saved = Saved(store.fetch(context, number), None, [], [])
         with self._locally(context):
-            saved = unpack(saved.entry, store)
+            saved = unpack(saved.entry, store, context.rank)
         return saved
 
     def load(
@@ -296,7 +297,11 @@ class Session:
         """`load` and `apply` in one, and in fewer rounds. Return the step."""
         with self._refusing(step) as context:
             saved = self._fetch(context, store, step)
-            self._apply(context, saved)
+            try:
+                self._apply(context, saved)
+            except Error as error:
+                error.step = saved.entry.step
+                raise
             return saved.entry.step
         return None
 
@@ -327,26 +332,38 @@ class Session:
                     generators.refresh()
                     set_generators([*saved.risks, *transaction.risks])
                 context.all(True)
-            self._check(context, saved.entry.step, transaction)
+            self._check(context, saved.entry.step, self._digests(transaction))
             transaction.undo.pop_all()
         self.restored = {name: state for name, state in saved.entry.states.items() if name in kinds.GLOBAL_NAMES}
-        self._follow()
+        self.follow()
 
     # ---- Checking.
 
-    def _check(self, context: Context, step: int, transaction: Transaction) -> None:
-        """The verdict names the gravest risk first, and its first rank."""
+    def _digests(self, transaction: Transaction) -> list[Digest]:
         digests: list[Digest] = []
         with self.guard:
             digests += [digest for each in transaction.digests for digest in each()]
             if self.checks and not self.guard.off:
                 self.checks.find_optimizers()
                 digests += self.checks.state()
+        return digests
+
+    def _check(self, context: Context, step: int, digests: Sequence[Digest]) -> None:
+        """The verdict names the gravest risk first, and its first rank."""
         ranks = self._gathered(context)[0]
         risks = sorted(ranks, key=doubt_of, reverse=True)
         doubt, rank = (doubt_of(risks[0]), ranks[risks[0]][0]) if risks else (Doubt.NONE, 0)
         reason = ". ".join([*risks[:1], *(self._labelled(each, ranks[each], context) for each in risks[1:])])
         context.check(step, digests, bool(self.checks and self.checks.may_wait and digests), doubt, rank, reason)
+
+    def check_apart(self, step: int | None, digests: Sequence[Digest], risks: Sequence[Risk]) -> int:
+        """Begin to check a resume that each rank has made by itself. Return rank 0's step."""
+        number = step or 0
+        with self._strictly() as context:
+            context.send(tree.encode([list(risks), {}]))
+            number = int(context.broadcast(b"%d" % number))
+            self._check(context, number, digests)
+        return number
 
     def give_up(self, step: Any, risk: Risk) -> None:
         """Give the verdict on a resume for which nothing is restored."""
@@ -358,12 +375,12 @@ class Session:
         """A check fails the job only under RNGCKPT_STRICT."""
         with process.this().lock:
             try:
-                yield self._ranks.context()
+                yield self.ranks.context()
             except Error as error:
                 if error.code == Code.INEXACT:
                     raise RestoreError(str(error), error.code, error.rank) from None
 
-    def _follow(self) -> None:
+    def follow(self) -> None:
         with self.guard:
             if self.checks and not self.guard.off:
                 self.checks.follow()
@@ -383,7 +400,7 @@ class Session:
 
     def fingerprint(self, step: int, name: str, data: bytes) -> None:
         with process.this().lock:
-            self._ranks.context().fingerprint(step, name, data)
+            self.ranks.context().fingerprint(step, name, data)
 
     def end_step(self) -> bool:
         """Return whether the next step's fingerprints are wanted too."""

@@ -1,12 +1,14 @@
 """One rank at one moment, and its layout in a manifest's entry.
 
 A part's data can be as large as the model. The entry holds its SHA-256, and each distinct value is stored once under
-that digest: in the checkpoint if that is ours to add to, and otherwise in the entry.
+that digest: in the checkpoint if that is ours to add to, in the rank's own file if it is a directory, and otherwise
+in the entry.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypedDict
@@ -84,18 +86,22 @@ class Snapshot:
     ) -> tuple[States, dict[str, bytes], list[Risk]]:
         """The entry's states, the values for rank 0 to store, and the risks. `first` are rank 0's digests."""
         parts, kept, values, dropped, used = self._parts or {}, {}, {}, [], 0
+        own: dict[str, bytes] = {}  # for this rank's file
         for part, name in sorted(digests, key=lambda key: key[1] in parts[key[0]].optional):
             digest, value, optional = digests[part, name], parts[part].data[name], name in parts[part].optional
             room = (OPTIONAL_ROOM if optional else store.room) // world_size
+            is_essential = name in parts[part].essential
             if name in parts[part].replicas and first.get((part, name)) == digest:
                 continue
             if digest not in values and not (store.holds_data and rank and first.get((part, name)) == digest):
-                has_room = name in parts[part].essential or (store.holds_data and rank == 0)
+                has_room = is_essential or (store.holds_data and rank == 0) or (store.directory and not optional)
                 if used + len(value) > room and not has_room:
                     dropped += [] if optional else [f"{name} of {part}"]
                     continue
-                values[digest], used = value, used + len(value)
+                (own if store.directory and not is_essential else values)[digest], used = value, used + len(value)
             kept[part, name] = digest
+        if own:
+            store.keep(rank, own)
         risks = self.risks + [Reason.TOO_LARGE(name) for name in dropped[:1]]
         layout = Layout(
             parts=None if self._parts is None else {name: each.state for name, each in parts.items()},
@@ -108,11 +114,12 @@ class Snapshot:
         return self.states | extra, values if store.holds_data else {}, risks + self.warnings
 
 
-def unpack(entry: Entry, store: Store) -> Saved:
+def unpack(entry: Entry, store: Store, rank: int) -> Saved:
     """After a resize the loaders' shares are others, so no part is restored; the library has said so."""
+    stored = functools.cache(lambda: store.values(rank))
 
     def value(name: str, digest: str, inline: Mapping[str, bytes]) -> bytes:
-        data = inline.get(digest) or store.value(digest)
+        data = inline.get(digest) or stored()(digest)
         if _digest(data) != digest:
             raise Error(f'"{name}" is missing or damaged; resume from an earlier checkpoint', Code.DAMAGED)
         return data

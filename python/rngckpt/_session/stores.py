@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import os
-from typing import Any, Union
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
-from .._base import files, tensors
-from .._base.errors import Code, Error
+from .._base import files, tensors, tree
+from .._base.errors import Code, Error, failing_to
 from .._native.context import Context, Entry
 from .._native.run import Run
 
 MANIFEST = "rng_ckpt"
 RANK_DATA = "rng_ckpt_data"
+MANIFEST_FILE = "rng.json"
+
+_DATA_FILE = "rng-rank-%d.data"
 
 
 def checked_step(step: Any) -> int:
@@ -21,11 +27,54 @@ def checked_step(step: Any) -> int:
     raise Error(f"a step is an integer from 0 to 2**53, not {step!r:.80}")
 
 
-class Beside:
-    """Beside a checkpoint file, in a checkpoint's directory, or with None in the job's directory."""
+class Store:
+    """A rank's data goes into its entry, unless the store `holds_data` for all ranks, or has a `directory`."""
 
-    holds_data = False  # so each rank's goes into its entry
-    room = 128 << 20  # for the data of all ranks together
+    holds_data = False
+    directory: str | None = None  # of a checkpoint, where each rank writes a file of its own
+    room = 128 << 20  # for the data of all ranks together, except in a directory
+
+    def check(self) -> None:
+        pass
+
+    def write(self, context: Context, step: int) -> None:
+        raise NotImplementedError
+
+    def finish(self, context: Context, values: dict[str, bytes]) -> None:
+        """On rank 0, which has every rank's data if the store holds it."""
+
+    def mark_failed(self, context: Context, reason: str) -> None:
+        pass
+
+    def fetch(self, context: Context, step: int) -> Entry:
+        raise NotImplementedError
+
+    def keep(self, rank: int, values: dict[str, bytes]) -> None:
+        """Write a rank's file in the directory."""
+        with failing_to(f"write into {self.directory}"):
+            files.replace(
+                os.path.join(str(self.directory), _DATA_FILE % rank), lambda file: file.write(tree.encode(values))
+            )
+
+    def values(self, rank: int) -> Callable[[str], bytes]:
+        """Reads a rank's data by its digest. What is missing is empty."""
+        with contextlib.suppress(OSError, TypeError):
+            found = tree.decode(Path(self.directory, _DATA_FILE % rank).read_bytes())  # type: ignore[arg-type]
+            return lambda digest: found.get(digest, b"")
+        return lambda _digest: b""
+
+
+class InText(Store):
+    """After a save, `text` is the manifest on rank 0."""
+
+    text = ""
+
+    def write(self, context: Context, step: int) -> None:
+        self.text = context.save_memory(step, None)
+
+
+class Beside(Store):
+    """Beside a checkpoint file, in a checkpoint's directory, or with None in the job's directory."""
 
     def __init__(self, path: Any) -> None:
         self._path, self._encoded = path, b""
@@ -35,34 +84,47 @@ class Beside:
             if not isinstance(self._path, (str, bytes, os.PathLike)) or b"\0" in os.fsencode(self._path):
                 raise Error(f"a checkpoint is a path or None, not {self._path!r:.80}")
             self._encoded = os.fsencode(self._path)
+            self.directory = os.fsdecode(self._path) if os.path.isdir(self._path) else None
 
     def write(self, context: Context, step: int) -> None:
         context.save(self._encoded, step)
 
-    def finish(self, context: Context, values: dict[str, bytes]) -> None:
-        pass
-
-    def mark_failed(self, context: Context, reason: str) -> None:
-        pass
-
     def fetch(self, context: Context, step: int) -> Entry:
         return context.fetch(self._encoded, step)
 
-    def value(self, digest: str) -> bytes:
-        return b""
+
+class InDirectory(Beside):
+    """In the directory of a run's checkpoint, which is on that run's record from then on."""
+
+    def __init__(self, path: str, run: Run | None) -> None:
+        super().__init__(path)
+        self._run, self.text = run, ""
+
+    def write(self, context: Context, step: int) -> None:
+        self.text = context.save_memory(step, self._run)
+
+    def finish(self, context: Context, values: dict[str, bytes]) -> None:
+        with failing_to(f"write into {self._path}"):
+            write_manifest(self._path, self.text)
+        context.record(self._encoded, self._run)
 
 
-class Inside:
-    """Under two keys of a dictionary that torch.save is about to write to `path`, or that was loaded from there."""
+def write_manifest(directory: str, text: str) -> None:
+    files.replace(os.path.join(directory, MANIFEST_FILE), lambda file: file.write(text.encode()))
 
-    holds_data = True
+
+class Inside(Store):
+    """Under two keys of a dictionary that is about to be written to `path`, or that was loaded from there.
+
+    A `sharded` checkpoint is a directory, which then gets each rank's data and a copy of the manifest.
+    """
+
     room = 16 << 30  # rank 0 holds it in memory
 
-    def __init__(self, checkpoint: dict[str, Any], path: Any, run: Run | None = None) -> None:
+    def __init__(self, checkpoint: dict[str, Any], path: Any, run: Run | None = None, sharded: bool = False) -> None:
         self._checkpoint, self._path, self._run = checkpoint, path, run
-
-    def check(self) -> None:
-        pass
+        self.directory = files.local_path(path) if sharded and path else None
+        self.holds_data = not self.directory
 
     def write(self, context: Context, step: int) -> None:
         self._checkpoint[MANIFEST] = context.save_memory(step, self._run)
@@ -71,6 +133,9 @@ class Inside:
         """On rank 0: add every rank's data, and put the checkpoint on the job's record."""
         if values:
             self._checkpoint[RANK_DATA] = {digest: tensors.from_bytes(value) for digest, value in values.items()}
+        if self.directory:
+            with failing_to(f"write into {self.directory}"):
+                write_manifest(self.directory, self._checkpoint[MANIFEST])
         if isinstance(self._path, (str, os.PathLike)) and (local := files.local_path(self._path)):
             context.record(os.fsencode(local), self._run)
 
@@ -86,10 +151,8 @@ class Inside:
         except Error as error:
             raise Error(f"{self._path}: {error}", error.code, error.rank) from None
 
-    def value(self, digest: str) -> bytes:
-        values = self._checkpoint.get(RANK_DATA)
-        value = values.get(digest) if isinstance(values, dict) else None
-        return tensors.to_bytes(value) if tensors.is_dense(value) else b""
-
-
-Store = Union[Beside, Inside]
+    def values(self, rank: int) -> Callable[[str], bytes]:
+        found = self._checkpoint.get(RANK_DATA)
+        if not isinstance(found, dict):
+            return super().values(rank)
+        return lambda digest: tensors.to_bytes(found[digest]) if tensors.is_dense(found.get(digest)) else b""

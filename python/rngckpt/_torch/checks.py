@@ -22,6 +22,7 @@ from .._base import plain, sums
 from .._base.guard import theirs
 from .._base.patches import assign_item
 from .._generators import kinds, registry
+from .._generators.group import Generators
 from .._native.context import Digest, Subject
 from .._session.session import Session
 from .model.state import ModelState
@@ -130,6 +131,8 @@ def _uncompiled(function: Callable[..., Any]) -> Any:
 class Checks:
     """`optimizers` are the framework's. Without them they are found, and the program may load them after a restore."""
 
+    lasting = False  # it watches for good
+
     def __init__(
         self,
         session: Session,
@@ -153,7 +156,7 @@ class Checks:
         return {
             id(each): f"model {index}: " * bool(index) + name
             for index, model in enumerate(self._models())
-            for name, each in model.module.named_parameters()
+            for name, each in model.parameters().items()
         }
 
     def _optimizers(self, names: Mapping[int, str]) -> list[Any]:
@@ -181,7 +184,7 @@ class Checks:
         names = self._names()
         for index, model in enumerate(self._models()):
             lead = f"model {index}: " * bool(index)
-            yield from _grouped(Subject.WEIGHTS, lead, dict(model.module.named_parameters()))
+            yield from _grouped(Subject.WEIGHTS, lead, model.parameters())
             yield from _grouped(Subject.BUFFERS, lead, model.checked_buffers() if buffers else {})
         for optimizer in self._optimizers(names):
             order = [[names.get(id(each), "") for each in group["params"]] for group in optimizer.param_groups]
@@ -203,6 +206,13 @@ class Checks:
             return
         self._generators = self._session.generators()
         self._generator_names = list(self._generators.read())  # one that appears later may not be seeded
+        self.watch()
+
+    def forget_generators(self) -> None:
+        """The search that found them keeps a model alive."""
+        self._generators = Generators({})
+
+    def watch(self) -> None:
         _Hooks.add(self)
         self.thread = threading.get_ident()
 
@@ -223,7 +233,7 @@ class Checks:
         if threading.get_ident() != self.thread:
             return
         if not self.following or self._session.guard.off:
-            if not any(model.awaits_first_step for model in self._models()):
+            if not (self.lasting or any(model.awaits_first_step for model in self._models())):
                 self.close()
             return
         self._had_backward = True
@@ -257,7 +267,7 @@ class Checks:
             return
         with self._session.guard, torch.no_grad():
             stepped = {id(each) for group in optimizer.param_groups for each in group["params"]}
-            named = (sorted(model.module.named_parameters(), key=lambda pair: pair[0]) for model in self._models())
+            named = (sorted(model.parameters().items(), key=lambda pair: pair[0]) for model in self._models())
             weights = [each for pairs in named for _, each in pairs if id(each) in stepped]
             gradients = [each.grad for each in weights if each.grad is not None]
             self._unread.append((Subject.GRADIENTS, "", sums.of_tensors(gradients)))

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from .._base import plain
+from .._base.patches import wrap_class
 from .._base.versions import Tested
 
 TORCH = Tested("torch", "2.3", "2.13")
@@ -44,12 +45,44 @@ def first_reduction(ddp: Any) -> Iterator[None]:
     ddp.reducer._rebuild_buckets()
 
 
+def holds_unreduced_gradient(layer: Any) -> bool:
+    """As after a backward pass under FSDP's set_requires_gradient_sync(False)."""
+    state = layer._get_fsdp_state() if hasattr(type(layer), "_get_fsdp_state") else None
+    for each in getattr(getattr(state, "_fsdp_param_group", None), "fsdp_params", ()):
+        whole = getattr(each, "_unsharded_param", None)
+        if each.unsharded_accumulated_grad is not None or (whole is not None and whole.grad is not None):
+            return True
+    return False
+
+
 def stateful_comm_hooks(ddp: Any) -> list[str]:
     states = [state for _, state in ddp._comm_hooks]
     return [type(state).__name__ for state in states if plain.attributes(state) and not hasattr(state, "rank")]
 
 
+# ---- torch.save
+
+
+def wrap_archives(save: Callable[..., Any], load: Callable[..., Any]) -> None:
+    """`save` gets the original, the object and the open archive, and `load` the original and the archive."""
+    wrap_class(torch.serialization, "_save", save)
+    wrap_class(torch.serialization, "_load", load)
+
+
 # ---- Layers and tensors
+
+
+def inner_module(layer: Any) -> Any:
+    """What DDP, FSDP, torch.compile or Fabric has wrapped, or None if the layer is no such wrapper."""
+    if str(type(layer).__module__).partition(".")[0] not in ("torch", "lightning", "lightning_fabric"):
+        return None
+    names = ("module", "_orig_mod", "_original_module", "_fsdp_wrapped_module")
+    return next((layer._modules[name] for name in names if name in layer._modules), None)
+
+
+def is_made(layer: Any) -> bool:
+    """Whether its `__init__` has run."""
+    return "_modules" in vars(layer) and "_parameters" in vars(layer)
 
 
 def tables(layer: Any) -> tuple[dict[str, Any], ...]:
@@ -147,6 +180,27 @@ def drop_iterator(loader: Any) -> None:
     loader._iterator = None
     if is_stateful_loader(loader):
         TORCH.assign(loader, next_iter_state=None, _initial_iter_for_state_dict=False)
+
+
+def has_own_iterator_class(loader: Any) -> bool:
+    return type(loader)._get_iterator is not torch.utils.data.DataLoader._get_iterator and not is_stateful_loader(
+        loader
+    )
+
+
+def mark_early_iterator(loader: Any) -> None:
+    TORCH.assign(loader, _initial_iter_for_state_dict=True)
+
+
+def take_early_iterator(loader: Any) -> bool:
+    """Whether the iterator that a StatefulDataLoader made for its state is still the next."""
+    is_next, loader._initial_iter_for_state_dict = loader._initial_iter_for_state_dict, False
+    return bool(is_next)
+
+
+def is_within_epoch(loader_state: Any) -> bool:
+    """Of a StatefulDataLoader."""
+    return bool(loader_state) and not loader_state.get("_iterator_finished")
 
 
 def iterator_class() -> Any:

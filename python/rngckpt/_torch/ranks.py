@@ -103,10 +103,13 @@ def _number(variable: str) -> int:
 
 
 class Ranks:
-    """With `size`, a framework says how many there are. One of them means this process, whatever launched it."""
+    """With `size`, a framework says how many there are. One of them means this process, whatever launched it.
 
-    def __init__(self, size: int | None = None) -> None:
-        self._size = size
+    Without `tasks`, a process that has no group is alone.
+    """
+
+    def __init__(self, size: int | None = None, tasks: bool = True) -> None:
+        self._size, self._tasks = size, tasks
 
     def _members(self) -> Any:
         this, group = process.this(), default_group()
@@ -114,6 +117,8 @@ class Ranks:
             return process.ALONE
         if group is not None:
             return group
+        if not self._tasks:
+            return process.ALONE
         if self._size:
             raise Error("the process group has ended, so the other ranks may be gone")
         if this.context and this.context.group:  # the program has ended torch's group; ours lives on

@@ -11,6 +11,7 @@ from .._base.risks import Reason, Risk
 from .._base.versions import Tested, note_if_newer
 from .._generators import registry
 from .._generators.group import Generators
+from .._native import process
 from .._native.context import Digest, Subject
 from .._session.session import Session
 from .._session.snapshot import Snapshot
@@ -30,8 +31,10 @@ Wrap = Callable[[Any, str, Session], "Position"]  # a loader and its label
 class Tracking(Session):
     """`call` names the public function. `roots` are searched for generators, besides the models."""
 
-    def __init__(self, call: str, avoid: Sequence[Any] = (), tested: Tested | None = None) -> None:
-        super().__init__(Ranks(), self._generators, call)
+    def __init__(
+        self, call: str, avoid: Sequence[Any] = (), tested: Tested | None = None, ranks: Ranks | None = None
+    ) -> None:
+        super().__init__(ranks or Ranks(), self._generators, call)
         self.models: list[TrackedModel] = []
         self.loaders: dict[str, Position] = {}
         self.roots: dict[str, Any] = {}
@@ -42,7 +45,7 @@ class Tracking(Session):
         self._fingerprinted = -1
         self._saves = 0
         self._untracked: list[Risk] = []
-        if tested and self._ranks.is_first():
+        if tested and self.ranks.is_first():
             note_if_newer(tested)
 
     def track(self, things: Sequence[Any], wrap: Wrap, unwrap: Callable[[Any], Any] = lambda model: model) -> Any:
@@ -56,8 +59,9 @@ class Tracking(Session):
 
         if len(set(map(id, things))) < len(things):
             raise Error(f"{self._call} was given the same object twice")
-        if self._ranks.is_first():
+        if self.ranks.is_first():
             note_if_newer(compat.TORCH)
+        process.claim()
         self.end_checks()
         self._given = [thing for thing in things if isinstance(thing, torch.nn.Module)]
         models: list[TrackedModel] = []

@@ -32,15 +32,15 @@ class _Counted:
 
 
 class PreparedPosition(Position):
-    def __init__(self, loader: Any, label: str, session: Session) -> None:
+    def __init__(self, loader: Any, label: str, session: Session, avoid: Any = (), own_iter: Any = None) -> None:
         if not any(cls.__module__ == "accelerate.data_loader" for cls in type(loader).__mro__):
             raise Error(f"rng-ckpt takes the loaders that accelerator.prepare returns, not a {type(loader).__name__}")
-        if getattr(loader, "use_stateful_dataloader", False):
+        if getattr(loader, "use_stateful_dataloader", False) and not own_iter:
             raise Error("rng-ckpt keeps a loader's position itself; set use_stateful_dataloader=False")
         self.calls = 0
         self._resuming = False
         self._dispatches = type(loader).__name__ == "DataLoaderDispatcher"
-        super().__init__(loader, label, session)
+        super().__init__(loader, label, session, avoid, own_iter)
 
     def _follow(self) -> Tracker:
         loader, self._fetches = self.loader, 1  # that this rank makes for one batch
@@ -48,7 +48,7 @@ class PreparedPosition(Position):
             self._fetches = (
                 0 if loader.state.process_index else 1 if loader.split_batches else loader.state.num_processes
             )
-        tracker = Tracker(unwrapped(vars(loader)["base_dataloader"]), self.label, self.session.guard, self._fetches)
+        tracker = self._track(unwrapped(vars(loader)["base_dataloader"]), self._fetches)
         loader.base_dataloader = StandIn(tracker.loader, self._inner_batches)
         return tracker
 
@@ -59,6 +59,10 @@ class PreparedPosition(Position):
         self._resuming = False
         return _Counted(itertools.chain(again, iter(tracker)), self)
 
+    def abandon(self) -> None:
+        if self.is_open and self.used:
+            self.loader.end()
+
     def _pass_on(self, epoch: int) -> None:
         self.loader.set_epoch(epoch)
 
@@ -66,12 +70,12 @@ class PreparedPosition(Position):
         return None
 
     def _begin(self) -> Iterator[Any]:
-        return iter(self.loader)
+        return self.open()
 
     def _take_up(self) -> Iterator[Any]:
         assert self.saved is not None
         if not self.used:
-            return iter(self.loader)
+            return self.open()
         return self._run_out() if self.saved["last"] else self._rest()
 
     def _run_out(self) -> Iterator[Any]:
@@ -82,7 +86,7 @@ class PreparedPosition(Position):
         loader = self.loader
         synchronized, loader.rng_types = getattr(loader, "rng_types", None), None  # that was done as the epoch began
         self._resuming = True
-        for batch in loader:
+        for batch in self.open():
             loader.rng_types = synchronized
             if self._dispatches and loader.end_of_dataloader and loader.remainder % loader.state.num_processes:
                 self.warn(Reason.PADDED(self.label))

@@ -3,58 +3,22 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from .._base.errors import Error
 from .._base.patches import Function, Patches, attached
-from .._session.session import Session
 from .._session.stores import MANIFEST, RANK_DATA, Beside, Inside
 from .._torch import writer
-from .._torch.data.tracked import Position, StandIn, Stored, unwrapped
-from .._torch.data.tracker import Tracker
 from .._torch.tracking import Tracking
 from . import _compat
+from ._loader import FabricPosition
 
 __all__ = ["track"]
 
 _CALL = "rngckpt.fabric.track"
-
-
-class _FabricPosition(Position):
-    """Fabric's wrapper counts the epochs, and begins one only when it is asked for the first batch."""
-
-    def __init__(self, loader: Any, label: str, session: Session) -> None:
-        if not _compat.is_fabric_loader(loader):
-            raise Error(f"{_CALL} takes the loaders that fabric.setup_dataloaders returns")
-        super().__init__(loader, label, session)
-
-    def _follow(self) -> Tracker:
-        tracker = Tracker(unwrapped(_compat.inner_loader(self.loader)), self.label, self.session.guard)
-        _compat.set_inner_loader(self.loader, StandIn(tracker.loader, lambda: tracker))
-        return tracker
-
-    def _pass_on(self, epoch: int) -> None:
-        pass
-
-    def _sampler_epoch(self) -> None:
-        return None
-
-    def _begin(self) -> Iterator[Any]:
-        return iter(self.loader)
-
-    def _take_up(self) -> Iterator[Any]:
-        if self.used:
-            _compat.set_epochs_begun(self.loader, _compat.epochs_begun(self.loader) - 1)
-        yield from self.loader
-
-    def _source_state(self) -> Stored:
-        return {"tracker": self.tracker.state(over=not self.used), "epochs": _compat.epochs_begun(self.loader)}
-
-    def _restore_source(self, state: Stored) -> None:
-        _compat.set_epochs_begun(self.loader, state["epochs"])
 
 
 class _FabricAdapter:
@@ -101,4 +65,4 @@ def track(fabric: Any, *models_and_loaders: Any) -> Any:
     if not homes:
         raise Error(f"{_CALL} takes the Fabric first, not a {type(fabric).__name__}")
     adapter = attached(fabric, lambda: _FabricAdapter(fabric, importlib.import_module(homes[0].rpartition(".")[0])))
-    return adapter.session.track(models_and_loaders, _FabricPosition, _compat.outermost_module)
+    return adapter.session.track(models_and_loaders, FabricPosition, _compat.outermost_module)

@@ -15,6 +15,10 @@ def is_fabric_loader(loader: Any) -> bool:
     return any(cls.__module__.endswith("fabric.wrappers") for cls in type(loader).__mro__)
 
 
+def loader_class(wrappers: Any) -> Any:
+    return wrappers._FabricDataLoader
+
+
 def inner_loader(loader: Any) -> Any:
     return loader._dataloader
 

@@ -44,6 +44,7 @@ class LightningAdapter:
     run: OwnRun
 
     def __init__(self, trainer: Any) -> None:
+        process.claim()
         self.trainer = trainer
         self.session = Session(Ranks(trainer.world_size), lambda: generators_of(trainer), "fit")
         self.guard = self.session.guard

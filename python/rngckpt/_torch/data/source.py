@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import sys
+import weakref
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -38,15 +38,15 @@ def _holds_hugging_face(dataset: Any) -> bool:
 class Source:
     """`back` is how many calls of `next` a state may be asked to go back. `avoid` is not searched.
 
-    `iterate` is DataLoader's own `__iter__` for a loader inside a wrapper.
+    With `base`, it is a DataLoader whose own `__iter__` is meant, whatever has been put around that. It is then held
+    weakly, since its workers must end when the program lets go of it.
     """
 
-    def __init__(
-        self, loader: Any, label: str, guard: Guard, back: int, avoid: tuple[Any, ...], iterate: Any = None
-    ) -> None:
-        self.loader, self.label, self.guard, self.back, self.avoid = loader, label, guard, back, avoid
-        self.iterate: Callable[[], Iterator[Any]] = iterate or functools.partial(iter, loader)
-        self.standard = standard = iterate is not None or compat.is_standard_loader(loader)
+    def __init__(self, loader: Any, label: str, guard: Guard, back: int, avoid: Iterable[Any], base: bool) -> None:
+        self.label, self.guard, self.back, self.avoid = label, guard, back, avoid
+        self._loader: Callable[[], Any] = weakref.ref(loader) if base else lambda: loader
+        self._iterate = compat.own_iter(loader) if base else iter
+        self.standard = standard = base or compat.is_standard_loader(loader)
         self.inner = [] if standard else list(inner.loaders_in(loader))
         self.mapped = standard and not isinstance(loader.dataset, torch.utils.data.IterableDataset)
         self.workers: int = loader.num_workers if standard else 0
@@ -57,6 +57,13 @@ class Source:
         roots = {name: getattr(loader, name) for name in _HOLDERS} if standard else {"loader": loader}
         self.generators = Generators(roots, avoid, counters=True)
         self._first_numbers = self._numbers()
+
+    @property
+    def loader(self) -> Any:
+        return self._loader()
+
+    def iterate(self) -> Iterator[Any]:
+        return self._iterate(self.loader)  # type: ignore[no-any-return]
 
     @property
     def sampler_attribute(self) -> str:

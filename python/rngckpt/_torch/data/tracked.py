@@ -7,7 +7,7 @@ it go, by whether the program has set the same epoch again.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypedDict
 
 from ..._base import plain, tree
@@ -15,10 +15,11 @@ from ..._base.patches import pickled_as
 from ..._base.risks import Reason, Risk
 from ..._session.part import Captured, Transaction
 from ..._session.session import AT_RESUME, Session
+from .. import compat
 from . import stored
 from .ahead import Lookahead
 from .source import length
-from .tracker import Tracker
+from .tracker import Tracker, begun_early
 
 _HELD = "batches fetched ahead"
 
@@ -40,7 +41,7 @@ class Stored(TypedDict, total=False):
 
 class _Batches:
     def __init__(self, position: Position, iterator: Iterator[Any]) -> None:
-        self._position, self._iterator = position, iterator
+        self._position, self.iterator = position, iterator
 
     def __iter__(self) -> _Batches:
         return self
@@ -51,7 +52,7 @@ class _Batches:
             batch = position.held.pop(0)
         else:
             try:
-                batch = next(self._iterator)
+                batch = next(self.iterator)
             except StopIteration:
                 position.ended = True
                 position.ahead.end_epoch()
@@ -62,13 +63,19 @@ class _Batches:
 
 
 class Position:
-    """The part behind a `TrackedLoader`. A subclass follows a framework's wrapper around the DataLoader."""
+    """The part behind a `TrackedLoader`. A subclass follows a framework's wrapper around the DataLoader.
+
+    `own_iter` is the loader's `__iter__` if the program calls ours in its place. The loader is then held weakly.
+    """
 
     tracker: Tracker
     judges_lookahead = True  # false where a framework's loop does the fetching
 
-    def __init__(self, loader: Any, label: str, session: Session, avoid: Sequence[Any] = ()) -> None:
-        self.loader, self.label, self.session, self._avoid = loader, label, session, avoid
+    def __init__(
+        self, loader: Any, label: str, session: Session, avoid: Iterable[Any] = (), own_iter: Any = None
+    ) -> None:
+        self.label, self.session, self._avoid, self._own_iter = label, session, avoid, own_iter
+        self._loader: Callable[[], Any] = weakref.ref(loader) if own_iter else lambda: loader
         self.used = 0
         self.ended = True
         self.replaced = False  # by a later call of track
@@ -85,7 +92,19 @@ class Position:
             self._followed = True
             # A wrapper is part of reference cycles. If the collector took the loader along, it would close the queues
             # of persistent workers before telling them to end, and then wait five seconds for each.
-            weakref.finalize(self, id, self.tracker.loader)
+            weakref.finalize(self, id, self.tracker.source)
+
+    @property
+    def loader(self) -> Any:
+        return self._loader()
+
+    def open(self) -> Iterator[Any]:
+        """The loader's own iterator."""
+        return (self._own_iter or iter)(self.loader)  # type: ignore[no-any-return]
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.ended or self._is_left())
 
     def warn(self, risk: Risk) -> None:
         self.session.warn(AT_RESUME, risk)
@@ -105,13 +124,14 @@ class Position:
             return self.used - len(self.held) if self._goes_on() else 0
         return 0 if self.ended or self._is_left() else self.used
 
-    def iterate(self) -> Iterator[Any]:
+    def iterate(self, goes_on: bool | None = None) -> Iterator[Any]:
+        """`goes_on` says whether to take up a restored epoch, if the caller knows."""
         if self.replaced:
             self.replaced = False
             self.warn(Reason.UNTRACKED(f"a later call of track has replaced {self.label}"))
         restored, self.session.restored = self.session.restored, None
         self.ahead.end_epoch()
-        if self.saved is not None and self._decide():
+        if self.saved is not None and self._decide(goes_on):
             if restored and self.used:  # the saving run did not come past the top of this epoch again
                 self.session.generators().write(restored)
             iterator = self._take_up()
@@ -121,7 +141,7 @@ class Position:
             self._epoch = self._sampler_epoch() if self._told is None else self._told
             if self._followed:
                 self.tracker.resumed = None  # a wrapper that was never asked for a batch has left it there
-            iterator = self._begin() if self._followed else iter(self.loader)
+            iterator = self._begin() if self._followed else self.open()
         batches = _Batches(self, iterator)
         self.saved, self._told, self._batches = None, None, weakref.ref(batches)
         return batches
@@ -129,6 +149,14 @@ class Position:
     def leave(self) -> None:
         """No more batches will be taken from this epoch, although its iterator lives."""
         self._batches = None
+
+    def abandon(self) -> None:
+        """The epoch's iterator is about to be dropped, unknown to the program."""
+
+    @staticmethod
+    def held_in(saved: Captured[Stored]) -> int:
+        """How many batches the loop had fetched ahead."""
+        return len(tree.decode(saved.data[_HELD])) if _HELD in saved.data else 0
 
     def bypass(self) -> None:
         """The program has taken the rest of the restored epoch from somewhere else."""
@@ -139,7 +167,14 @@ class Position:
     # ---- What a framework's loader does differently.
 
     def _follow(self) -> Tracker:
-        return Tracker(self.loader, self.label, self.session.guard, avoid=self._avoid)
+        return self._track(self.loader, base=bool(self._own_iter))
+
+    def _track(self, loader: Any, back: int = 0, base: bool = False) -> Tracker:
+        early = begun_early.pop(loader, None) if compat.is_stateful_loader(loader) else None
+        if early and early.source.back >= back:
+            early.source.label = self.label
+            return early
+        return Tracker(loader, self.label, self.session.guard, back, self._avoid, base=base)
 
     def _samplers(self) -> list[Any]:
         batches = getattr(self.loader, "batch_sampler", None)
@@ -189,9 +224,13 @@ class Position:
         epoch = self._announced()
         return not self.ended and (not self.saved["left"] if epoch is None else epoch == self._epoch)
 
-    def _decide(self) -> bool:
+    def _decide(self, known: bool | None) -> bool:
         if self.ended:
             return False
+        if known is not None:
+            if not known:
+                self._let_go(quietly=True)
+            return known
         goes_on, label = self._goes_on(), self.label
         if self._announced() is None and not goes_on and not self._left_before:
             self.warn(Reason.EPOCH_UNKNOWN(f"{label} had been left at batch {self.used}, and starts a new epoch"))
@@ -201,13 +240,13 @@ class Position:
             self._let_go()
         return goes_on
 
-    def _let_go(self) -> None:
+    def _let_go(self, quietly: bool = False) -> None:
         """Leave the restored epoch as the program that saved did: if nothing was left of it, by running out."""
         assert self.saved is not None
         tracker = self.tracker
         rest, tracker.resumed, tracker.fetched_again = tracker.fetched_again or tracker.resumed, None, []
         self.ended = not self.saved["left"]
-        if self.ended and any(True for _ in rest or ()):
+        if self.ended and any(True for _ in rest or ()) and not quietly:
             self.warn(Reason.EPOCH_DROPPED(f"{self.label} was saved after batch {self.used} of epoch {self._epoch}"))
 
     # ---- Saving and restoring.

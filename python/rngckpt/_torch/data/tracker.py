@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import weakref
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -31,10 +32,10 @@ class Batches:
     """The iterator of one epoch."""
 
     def __init__(self, epoch: Epoch, iterator: Iterator[Any]) -> None:
-        self._epoch, self._iterator = epoch, iterator
+        self._epoch, self.iterator = epoch, iterator
 
     def __reduce__(self) -> Any:  # Lightning pickles a DataLoader's iterator as None
-        return pickled_as(None if self._epoch.source.standard else self._iterator)
+        return pickled_as(None if self._epoch.source.standard else self.iterator)
 
     def __iter__(self) -> Batches:
         return self
@@ -42,8 +43,11 @@ class Batches:
     def __next__(self) -> Any:
         if self._epoch.ended:
             raise StopIteration
-        epoch, iterator = self._epoch, self._iterator
+        epoch, iterator = self._epoch, self.iterator
         return epoch.source.guard.around(lambda fetch: epoch.next(fetch, iterator), iterator.__next__)
+
+
+begun_early: weakref.WeakKeyDictionary[Any, Tracker] = weakref.WeakKeyDictionary()  # by their loaders
 
 
 def _without(state: Any, names: Collection[str]) -> Any:
@@ -66,11 +70,11 @@ class Tracker:
         back: int = 0,
         avoid: Any = (),
         elder: Attributes | None = None,
-        iterate: Make | None = None,
+        base: bool = False,
         roots: Collection[Any] = (),
     ) -> None:
-        self.loader = loader
-        self.source = source = Source(loader, label, guard or Guard(), back, tuple(avoid), iterate)
+        self.source = source = Source(loader, label, guard or Guard(), back, avoid, base)
+        self._early: Iterator[Any] | None = None
         self.resumed: Iterator[Any] | None = None  # after `restore`: the rest of the epoch, which `iter` gives once
         self.fetched_again: list[Any] = []  # after `restore`: the batches that the state went back over
         self.mutated = mutated.Mutated(functools.partial(source.scope, roots), mutated.ROOM, elder)
@@ -84,11 +88,14 @@ class Tracker:
         self._inner = [self._follow_inner(each, elder) for each in source.inner if each.persistent_workers]
         self._inner_at_start: list[stored.Position] = []
 
+    @property
+    def loader(self) -> Any:
+        return self.source.loader
+
     def _follow_inner(self, loader: Any, elder: Attributes | None) -> Tracker:
         """A wrapper is replayed, but persistent workers inside it bring their states from the epochs before."""
         source, base = self.source, torch.utils.data.DataLoader
-        iterate = functools.partial(compat.own_iter(loader), loader)
-        tracker = Tracker(loader, f"the loader in {source.label}", source.guard, 0, source.avoid, elder, iterate)
+        tracker = Tracker(loader, f"the loader in {source.label}", source.guard, 0, source.avoid, elder, True)
         home = None if compat.is_stateful_loader(loader) else base
         self._patches.wrap(loader, "__iter__", lambda _: theirs(iter, tracker), home=home)
         return tracker
@@ -112,10 +119,18 @@ class Tracker:
     # ---- Iterating.
 
     def __iter__(self) -> Iterator[Any]:
+        early, self._early = self._early, None
+        if early is not None and compat.take_early_iterator(self.loader):
+            return early
         resumed, self.resumed = self.resumed, None
         if resumed is None:
             resumed = self.source.guard.around(self._begin, self.source.iterate)
         return resumed
+
+    def begin_early(self) -> None:
+        """A StatefulDataLoader that is asked for its state makes the iterator of its next epoch."""
+        self._early = iter(self)
+        compat.mark_early_iterator(self.loader)
 
     def _begin(self, make: Make) -> Iterator[Any]:
         source = self.source
@@ -216,7 +231,7 @@ class Tracker:
     def reset(self) -> None:
         if self.source.standard:
             compat.drop_iterator(self.loader)
-        self._epoch = self.resumed = self._pending = None
+        self._epoch = self.resumed = self._pending = self._early = None
         self.fetched_again = []
 
     def restore(self, position: stored.Position) -> list[Risk]:

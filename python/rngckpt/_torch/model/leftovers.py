@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from torch.nn.parameter import is_lazy
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from .. import compat
@@ -35,7 +36,7 @@ def after_each_step(method: Callable[[Any], None]) -> None:
 
 
 def watched(module: Any) -> list[Any]:
-    trainable = [each for each in module.parameters() if each.requires_grad and each.is_leaf]
+    trainable = [each for each in module.parameters() if each.requires_grad and each.is_leaf and not is_lazy(each)]
     return trainable[:: len(trainable) // _WATCHED + 1] + trainable[-1:]
 
 

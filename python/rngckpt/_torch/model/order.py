@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..._base import tensors
+
 Order = list[list[int]]  # for each group, the positions of its parameters among the sorted names
 
 
@@ -38,7 +40,7 @@ def restore(
 ) -> None:
     """A sharded optimizer is loaded by name."""
     positions, by_position = _positions(parameters), [parameters[name] for name in sorted(parameters)]
-    if any(hasattr(each, "to_local") for each in by_position):
+    if any(map(tensors.is_sharded, by_position)):
         return
 
     def outline(order: Order) -> Any:

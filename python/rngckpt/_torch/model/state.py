@@ -44,11 +44,6 @@ def _assign(owner: Any, name: str, value: Any, undo: contextlib.ExitStack) -> No
     setattr(owner, name, value)
 
 
-def find_ddp(model: Any) -> Any:
-    """torch.compile and the frameworks wrap DDP in modules of their own."""
-    return next((m for m in model.modules() if isinstance(m, torch.nn.parallel.DistributedDataParallel)), None)
-
-
 def _has_rnn_dropout(layer: Any) -> bool:
     drops = isinstance(layer, torch.nn.RNNBase) and layer.dropout and layer.num_layers > 1
     return bool(drops and torch.backends.cudnn.enabled and next(layer.parameters()).is_cuda)
@@ -62,17 +57,29 @@ class ModelState:
     """
 
     def __init__(self, model: Any, module: Any, replicated: bool, attributes: Attributes) -> None:
-        self.ddp, self.module, self.attributes = find_ddp(model), module, attributes
+        self.ddp, self.module, self.attributes = self.find_ddp(model), module, attributes
         self.buckets = BucketLayout(self.ddp)
         self.steps = 0
         self.keeps_gradients: bool | None = False  # from one step to the next; None until a second has shown
         self.awaits_first_step = False
         self._replicated = replicated
+        self._shards: dict[str, Any] = {}
         self.begin()
+
+    @staticmethod
+    def find_ddp(model: Any) -> Any:
+        """torch.compile and the frameworks wrap DDP in modules of their own."""
+        return next((m for m in model.modules() if isinstance(m, torch.nn.parallel.DistributedDataParallel)), None)
+
+    def parameters(self) -> dict[str, Any]:
+        """After a forward pass, FSDP may have left whole parameters in the place of this rank's shards."""
+        named = dict(self.module.named_parameters())
+        self._shards |= {name: each for name, each in named.items() if tensors.is_sharded(each)}
+        return named | {name: each for name, each in self._shards.items() if name in named}
 
     def begin(self) -> None:
         self._modes = {name: layer.training for name, layer in self.module.named_modules()}
-        self._trainable = {name: each.requires_grad for name, each in self.module.named_parameters()}
+        self._trainable = {name: each.requires_grad for name, each in self.parameters().items()}
         self._pruned = {name for name, _, _ in pruning.pruned(self.module)}
 
     def close(self) -> None:
@@ -90,7 +97,7 @@ class ModelState:
         raise NotImplementedError
 
     def restore_order(self, saved: list[order.Order], undo: contextlib.ExitStack) -> None:
-        order.restore(saved, self.optimizers(), dict(self.module.named_parameters()), undo)
+        order.restore(saved, self.optimizers(), self.parameters(), undo)
 
     def before_first_step(self, optimizers: list[Any]) -> None:
         pass
@@ -120,7 +127,7 @@ class ModelState:
     # ---- Saving.
 
     def capture(self) -> Captured[Stored]:
-        parameters, pending = dict(self.module.named_parameters()), self.pending()
+        parameters, pending = self.parameters(), self.pending()
         state = Stored(
             modes={name: mode for name, mode in self.modes().items() if self._modes.get(name, mode) != mode},
             trainable={n: p.requires_grad for n, p in parameters.items() if self._trainable.get(n) != p.requires_grad},
@@ -139,15 +146,19 @@ class ModelState:
                 captured.optional.add(f"gradient:{name}")
                 needed = parameter.grad.nbytes < OPTIONAL_ROOM // 64
             if needed and parameter.grad is not None:
-                if not (parameter.grad.is_sparse or tensors.is_dense(parameter.grad)):
-                    captured.risks.append(Reason.TOO_LARGE("a sharded gradient"))
+                gradient = tensors.own_part(parameter.grad)
+                if not (gradient.is_sparse or tensors.is_dense(gradient)):
+                    captured.risks.append(Reason.TOO_LARGE(f"a gradient of the type {type(gradient).__name__}"))
                     break
-                captured.data[f"gradient:{name}"] = tree.encode(parameter.grad)
+                captured.data[f"gradient:{name}"] = tree.encode(gradient)
         for name, metric in self._metrics().items():
             captured.data[f"metric:{name}"] = tree.encode(compat.metric_state(metric))
         for name, layer, own_name in pruning.pruned(self.module):
             if name not in self._pruned:
                 captured.data[f"pruned:{name}"] = tree.encode(pruning.read(layer, own_name))
+        captured.risks += [Reason.TOO_LARGE("a gradient that FSDP has yet to reduce")] * any(
+            map(compat.holds_unreduced_gradient, self.module.modules() if self._shards else ())
+        )
         objects.capture(self.attributes, captured)
         if self._replicated:
             self._capture_buffers(captured)
@@ -198,7 +209,7 @@ class ModelState:
     def _restore_data(self, saved: Captured[Stored], transaction: Transaction) -> None:
         undo = transaction.undo
         places = {
-            "gradient": dict(self.module.named_parameters()),
+            "gradient": self.parameters(),
             "buffer": dict(self.module.named_buffers()),
             "metric": self._metrics(),
         }
@@ -211,7 +222,7 @@ class ModelState:
                 if not self._is_changed(f"{ROOT}.{name}") and compat.fits_metric(place, value):
                     undo.callback(compat.set_metric_state, place, compat.metric_state(place))
                     compat.set_metric_state(place, value)
-            elif place is None or place.shape != value.shape:
+            elif place is None or tensors.own_part(place).shape != value.shape:
                 transaction.risks.append(Reason.UNMATCHED(f'the {kind} "{name}", in its saved shape,'))
             else:
                 with failing_to(f'restore the {kind} "{name}"'):
@@ -220,7 +231,10 @@ class ModelState:
     @staticmethod
     def _set(kind: str, place: Any, value: Any, undo: contextlib.ExitStack) -> None:
         if kind == "gradient":
-            _assign(place, "grad", value if value.is_sparse else torch.empty_like(place).copy_(value), undo)
+            gradient = value if value.is_sparse else torch.empty_like(place.detach())
+            if gradient is not value:
+                tensors.own_part(gradient).copy_(value)
+            _assign(place, "grad", gradient, undo)
         else:
             before = place.detach().clone()
             place.detach().copy_(value)

@@ -13,7 +13,7 @@ from ..objects import attributes
 from ..objects.walk import Scope
 from . import order
 from .leftovers import Leftovers, after_each_step, watched
-from .state import ModelState, Stored, find_ddp
+from .state import ModelState, Stored
 
 
 def _weakly(method: Callable[[Any], None]) -> Callable[[Any], None]:
@@ -25,7 +25,7 @@ class TrackedModel(ModelState):
     """`scope` says where to look for the attributes that go with the user's module."""
 
     def __init__(self, model: Any, replicated: bool, scope: Callable[[Any], Scope]) -> None:
-        module = model if (ddp := find_ddp(model)) is None else ddp.module
+        module = model if (ddp := self.find_ddp(model)) is None else ddp.module
         super().__init__(model, module, replicated, attributes.Attributes(lambda: scope(module), plain.MAX_BYTES))
         self.model = model
         self.backward_passes = 0  # a multiple of their number
@@ -61,7 +61,7 @@ class TrackedModel(ModelState):
 
     def before_first_step(self, optimizers: list[Any]) -> None:
         self.awaits_first_step = False
-        order.restore(self._orders, optimizers, dict(self.module.named_parameters()), contextlib.ExitStack())
+        order.restore(self._orders, optimizers, self.parameters(), contextlib.ExitStack())
 
     def _stepped(self, optimizer: Any) -> None:
         self.buckets.poll()
@@ -73,7 +73,7 @@ class TrackedModel(ModelState):
 
     def pending(self) -> Collection[int]:
         waiting = any(id(each) in self._unstepped and each.grad is not None for each in self._watched)
-        return set(map(id, self.module.parameters())) if waiting else ()
+        return set(map(id, self.parameters().values())) if waiting else ()
 
     def capture(self) -> Captured[Stored]:
         captured = super().capture()
@@ -82,6 +82,6 @@ class TrackedModel(ModelState):
 
     def restore(self, saved: Captured[Stored], transaction: Transaction) -> None:
         super().restore(saved, transaction)
-        pending = {id(each) for name, each in self.module.named_parameters() if f"gradient:{name}" in saved.data}
+        pending = {id(each) for name, each in self.parameters().items() if f"gradient:{name}" in saved.data}
         pending = pending if saved.state.get("pending", True) else set()
         transaction.on_commit += [self._unstepped.clear, lambda: self._unstepped.update(pending)]

@@ -1,0 +1,77 @@
+"""What the ranks of a plain loop tell each other through torch's store, where a collective call might hang."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import os
+import time
+
+import torch
+
+from .._torch import compat
+from .._torch.ranks import default_group
+
+_SAVES_POSTED = 16
+_LARGEST_OFFER = 1 << 20
+_ALL, _NOT_ALL = b"all", b"not all"
+
+_serial = itertools.count()
+
+
+class Board:
+    """One for each process group, and one for a process without any. A store that has gone tells nothing."""
+
+    def __init__(self) -> None:
+        self.group = group = default_group()
+        self.size: int = 1 if group is None else group.size()
+        self.nonce = os.urandom(8).hex()  # the same on all ranks
+        self._posted: collections.deque[str] = collections.deque(maxlen=_SAVES_POSTED)
+        if self.size > 1:  # torchrun's store outlives its workers
+            prefix = f"rngckpt/loop/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '')}/{next(_serial)}"
+            self._store = torch.distributed.PrefixStore(prefix, compat.default_store())
+            self.nonce = self._first("nonce", self.nonce.encode()).decode() or self.nonce
+
+    def _first(self, key: str, value: bytes) -> bytes:
+        """Set it unless it is set, and return what it is then. Unlike `get`, this never waits."""
+        with contextlib.suppress(RuntimeError):
+            return bytes(self._store.compare_set(key, "", value)) if self.size > 1 else value
+        return b""
+
+    def _set(self, key: str, value: bytes) -> None:
+        with contextlib.suppress(RuntimeError):
+            if self.size > 1:
+                self._store.set(key, value)
+
+    def post_save(self, name: str) -> None:
+        if name not in self._posted:
+            self._posted.append(name)
+            self._set("saves", " ".join(self._posted).encode())
+
+    def saves(self) -> list[str]:
+        """The latest that any rank has posted."""
+        return self._first("saves", b" ").decode().split()
+
+    def offer(self, resume: int, token: bytes) -> None:
+        """For ranks that get the checkpoint from this one, and not from its file."""
+        self._set(f"token/{resume}", b" " + (token if len(token) <= _LARGEST_OFFER else b""))
+
+    def offered(self, resume: int) -> bytes | None:
+        found = self._first(f"token/{resume}", b"-")
+        return found[1:] if found.startswith(b" ") else None
+
+    def abstain(self, meeting: str) -> None:
+        self._first(f"met/{meeting}", _NOT_ALL)
+
+    def meet(self, meeting: str, seconds: float) -> bool:
+        """Whether all ranks have come in time. Every rank gets the same answer."""
+        key, deadline, pause = f"met/{meeting}", time.monotonic() + seconds, 0.0005
+        if self.size == 1:
+            return True
+        with contextlib.suppress(RuntimeError):
+            if self._store.add(f"count/{meeting}", 1) == self.size:
+                return self._first(key, _ALL) == _ALL
+            while not self._store.check([key]) and time.monotonic() < deadline:  # `wait` would log its timeout
+                time.sleep(pause := min(pause * 1.5, 0.05))
+        return self._first(key, _NOT_ALL) == _ALL

@@ -1,0 +1,152 @@
+"""What the frameworks add to a plain loop: loaders of their own, and saves in which all ranks take part."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from .._base import files
+from .._base.patches import Function, wrap_class
+from .._session.stores import MANIFEST_FILE
+from .._torch import compat
+from . import hooks, tokens
+
+_SECONDS_IF_ALL_COME = 120.0
+_SECONDS_IF_SOME_MAY_NOT = 5.0
+
+
+def _ours(name: str) -> Any:
+    return importlib.import_module(f"{__package__.rpartition('.')[0]}.{name}")
+
+
+# ---- torch.distributed.checkpoint
+
+
+def _directory(given: dict[str, Any], storage: str) -> str | None:
+    path = given.get("checkpoint_id") or getattr(given.get(storage), "path", None)
+    return files.local_path(path) if isinstance(path, (str, os.PathLike)) else None
+
+
+def _mentions_optimizer(state: Any) -> bool:
+    def is_one(thing: Any) -> bool:
+        return isinstance(thing, dict) and any("optim" in str(key) or "param_groups" in str(key) for key in thing)
+
+    return any(map(is_one, tokens.parts_of(state)))
+
+
+def _save_sharded(original: Function, *args: Any, **kwargs: Any) -> Any:
+    if directory := _directory(kwargs, "storage_writer"):
+        seconds = _SECONDS_IF_SOME_MAY_NOT if kwargs.get("no_dist") else _SECONDS_IF_ALL_COME
+        if loop := hooks.current():
+            loop.save_together(seconds, directory)
+    return original(*args, **kwargs)
+
+
+def _load_sharded(original: Function, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+    """It fills the program's tensors in place, so no `load_state_dict` need follow."""
+    directory, token = _directory(kwargs, "storage_reader"), None
+    if not (directory and hooks.is_followed()):
+        return original(state_dict, *args, **kwargs)
+    with contextlib.suppress(OSError):
+        token = tokens.Token(Path(directory, MANIFEST_FILE).read_bytes(), directory)
+    tokens.note(None, token, has_optimizer=True)
+    result = original(state_dict, *args, **kwargs)
+    if token and _mentions_optimizer(state_dict):
+        hooks.tell(lambda loop: loop.optimizer_loaded(None, token))
+    hooks.tell(lambda loop: loop.weights_loaded())
+    return result
+
+
+def install_sharded_save(module: Any) -> None:
+    for name in ("save", "async_save"):
+        wrap_class(module, name, _save_sharded)
+
+
+def install_sharded_load(module: Any) -> None:
+    wrap_class(module, "load", _load_sharded)
+
+
+# ---- torchdata
+
+
+def _state_of_loader(original: Function, loader: Any) -> Any:
+    if not compat.has_iterator(loader):
+        hooks.tell(lambda loop: loop.followed.begin_early(loader), create=True)
+    return original(loader)
+
+
+def _load_loader(original: Function, loader: Any, state_dict: Any) -> Any:
+    hooks.tell(lambda loop: loop.followed.note_own_state(loader, compat.is_within_epoch(state_dict)), create=True)
+    return original(loader, state_dict)
+
+
+def install_stateful_loader(module: Any) -> None:
+    wrap_class(module.StatefulDataLoader, "__iter__", hooks.iterate)
+    wrap_class(module.StatefulDataLoader, "state_dict", _state_of_loader)
+    wrap_class(module.StatefulDataLoader, "load_state_dict", _load_loader)
+
+
+# ---- Accelerate
+
+
+def _iterate_prepared(original: Function, loader: Any) -> Any:
+    return hooks.iterate(original, loader, _ours("accelerate._loader").PreparedPosition)
+
+
+def _skip_first_batches(original: Function, dataloader: Any, num_batches: int = 0) -> Any:
+    rest = original(dataloader, num_batches)
+    hooks.tell(lambda loop: loop.followed.note_skip(rest, dataloader, num_batches))
+    return rest
+
+
+def _save_state(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Some scripts call it on the main process alone."""
+    if loop := hooks.current():
+        loop.save_together(_SECONDS_IF_SOME_MAY_NOT)
+    return original(*args, **kwargs)
+
+
+def install_accelerate_loaders(module: Any) -> None:
+    wrap_class(module.DataLoaderShard, "__iter__", _iterate_prepared)
+    wrap_class(module.DataLoaderDispatcher, "__iter__", _iterate_prepared)
+    wrap_class(module, "skip_first_batches", _skip_first_batches)
+
+
+def install_accelerator(module: Any) -> None:
+    wrap_class(module.Accelerator, "save_state", _save_state)
+
+
+# ---- Fabric
+
+
+def _iterate_fabrics(original: Function, loader: Any) -> Any:
+    return hooks.iterate(original, loader, _ours("fabric._loader").FabricPosition)
+
+
+def _save_fabric(original: Function, *args: Any, **kwargs: Any) -> Any:
+    if loop := hooks.current():
+        loop.save_together(_SECONDS_IF_ALL_COME)
+    return original(*args, **kwargs)
+
+
+def install_fabric(module: Any) -> None:
+    wrappers = sys.modules[f"{module.__package__}.wrappers"]
+    wrap_class(_ours("fabric._compat").loader_class(wrappers), "__iter__", _iterate_fabrics)
+    wrap_class(module.Fabric, "save", _save_fabric)
+
+
+# ---- Transformers
+
+
+def _train(original: Function, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    """The adapter patches this same method, so it is called anew."""
+    adapters = _ours("transformers._adapter")
+    return adapters.adapter_of(trainer, asked_by_script=False).train(original, *args, **kwargs)
+
+
+def install_trainer(module: Any) -> None:
+    wrap_class(module.Trainer, "train", _train)

@@ -1,0 +1,115 @@
+"""The calls of torch that show a plain training loop. Until a script makes an optimizer, they do next to nothing."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .._base.patches import Function, wrap_class
+from .._native import process
+from .._torch import compat
+from . import tokens
+
+if TYPE_CHECKING:
+    from .loop import Loop
+
+
+def is_followed() -> bool:
+    """Not in another thread, in a loader's worker, or once a framework or the program has claimed the process."""
+    if process.this().claimed or threading.current_thread() is not threading.main_thread():
+        return False
+    return torch.utils.data.get_worker_info() is None and os.environ.get("RNGCKPT_DISABLE", "0") in ("", "0")
+
+
+def current(create: bool = False) -> Loop | None:
+    """This process's loop, unless the call at hand comes from within rng-ckpt or a loader."""
+    if not is_followed():
+        return None
+    this = process.this()
+    if this.loop is None and create:
+        this.loop = importlib.import_module(f"{__package__}.loop").Loop()
+    return this.loop if this.loop and not this.loop.is_busy else None
+
+
+def tell(event: Callable[[Loop], Any], create: bool = False) -> Any:
+    """The event's result, or None if there is no loop or it has had a fault."""
+    loop = current(create)
+    return loop.handle(event) if loop else None
+
+
+def _optimizer_made(original: Function, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+    original(optimizer, *args, **kwargs)
+    tell(lambda loop: loop.adopt(optimizer), create=True)
+
+
+def _ddp_made(original: Function, ddp: Any, *args: Any, **kwargs: Any) -> None:
+    original(ddp, *args, **kwargs)
+    tell(lambda loop: loop.add_ddp(ddp), create=True)
+
+
+def _optimizer_loads(original: Function, optimizer: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+    token, has_state = tokens.of_optimizer(state_dict), bool(tokens.is_optimizers(state_dict) and state_dict["state"])
+    result = original(optimizer, state_dict, *args, **kwargs)
+    if token or has_state:
+        tell(lambda loop: loop.optimizer_loaded(optimizer, token))
+    return result
+
+
+def _module_loads(original: Function, *args: Any, **kwargs: Any) -> Any:
+    result = original(*args, **kwargs)
+    if tokens.loaded() and is_followed():
+        tokens.weights_loaded()
+        tell(lambda loop: loop.weights_loaded())
+    return result
+
+
+def _save(original: Function, thing: Any, archive: Any, *args: Any, **kwargs: Any) -> Any:
+    token = tell(lambda loop: loop.token_for(thing))
+    result = original(thing, archive, *args, **kwargs)
+    if token:
+        archive.write_record(tokens.MEMBER, token, len(token))
+    return result
+
+
+def _load(original: Function, archive: Any, *args: Any, **kwargs: Any) -> Any:
+    thing = original(archive, *args, **kwargs)
+    if is_followed() and isinstance(thing, (dict, list, tuple)):
+        has_token = archive.has_record(tokens.MEMBER)
+        tokens.note(thing, tokens.Token(archive.get_record(tokens.MEMBER)) if has_token else None)
+    return thing
+
+
+def iterate(original: Function, loader: Any, kind: Any = None) -> Any:
+    """`kind` is the subclass of Position for a framework's loader.
+
+    Before there is an optimizer, an epoch matters only for the states that it leaves in persistent workers.
+    """
+    persistent = bool(getattr(loader, "persistent_workers", False))
+    batches = tell(lambda loop: loop.iterate(loader, kind) if persistent or loop.models else None, create=persistent)
+    return original(loader) if batches is None else batches
+
+
+def _iterate_plain(original: Function, loader: Any) -> Any:
+    return original(loader) if compat.has_own_iterator_class(loader) else iterate(original, loader)
+
+
+def _group_ends(original: Function, group: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if (loop := current()) and group in (None, torch.distributed.group.WORLD):
+        loop.leave_group()
+    return original(group, *args, **kwargs)
+
+
+def install(_torch: Any) -> None:
+    compat.wrap_archives(_save, _load)
+    wrap_class(torch.optim.Optimizer, "__init__", _optimizer_made)
+    wrap_class(torch.optim.Optimizer, "load_state_dict", _optimizer_loads)
+    wrap_class(torch.nn.Module, "load_state_dict", _module_loads)
+    wrap_class(torch.nn.parallel.DistributedDataParallel, "__init__", _ddp_made)
+    wrap_class(torch.utils.data.DataLoader, "__iter__", _iterate_plain)
+    if torch.distributed.is_available():
+        wrap_class(torch.distributed, "destroy_process_group", _group_ends)

@@ -1,0 +1,75 @@
+"""Starts a script on forked ranks, as Slurm would a job."""
+
+import atexit
+import contextlib
+import dataclasses
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import scripts
+import torch.distributed as dist
+
+import ranks
+
+
+class Start(NamedTuple):
+    endings: list  # each rank's result, or None if it was killed, or its exit status
+    said: list  # rng-ckpt's lines
+
+
+def _rank(rank, function, options):
+    atexit._clear()
+    sys.argv = ["train.py"]
+    with open(f"log-{rank}", "w") as log, contextlib.redirect_stderr(log), contextlib.redirect_stdout(log):
+        try:
+            ending = function(options)
+        except scripts.Killed:
+            return None
+        except SystemExit as error:
+            ending = error.code
+        if dist.is_initialized():
+            dist.barrier()
+            dist.destroy_process_group()
+        atexit._run_exitfuncs()
+        sys.modules["rngckpt._native.process"].close()
+        return ending
+
+
+def start(function, options, size=1, flag=True, directory=".", restart=0, **variables):
+    environment = {"RNGCKPT_DIR": str(Path(directory, "job").absolute()), "RNGCKPT_DISABLE": str(int(not flag))}
+    environment |= {"SLURM_JOB_ID": "7", "SLURM_RESTART_COUNT": str(restart), "MASTER_ADDR": "127.0.0.1"}
+    environment |= {"RNGCKPT_STOP_INTERVAL": "0.000001", **variables}
+    os.makedirs(directory, exist_ok=True)
+    with ranks.inside(directory):
+        endings = ranks.run(size, _rank, function, options, environment=environment)
+        lines = [line for rank in range(size) for line in Path(f"log-{rank}").read_text().splitlines()]
+    return Start(endings, [line.partition("rng-ckpt: ")[2] for line in lines if "rng-ckpt: " in line])
+
+
+def killed_and_resumed(function, options, size=1, flag=True, directory="job", **variables):
+    killed = start(function, options, size, flag, directory, **variables)
+    assert killed == Start([None] * size, [])
+    return start(function, dataclasses.replace(options, dies=None), size, flag, directory, restart=1, **variables)
+
+
+def whole(function, options, size=1, flag=False):
+    return start(function, dataclasses.replace(options, dies=None), size, flag, f"whole-{flag}")
+
+
+def verdict(resumed):
+    (line,) = [each for each in resumed.said if each.startswith("resumed from")]
+    return line
+
+
+def assert_exact(function, options, size=1, word="verified", control=True):
+    """Also that it diverges without rng-ckpt, and that nothing but the verdict is said."""
+    expected, resumed = whole(function, options, size), killed_and_resumed(function, options, size)
+    assert f": {word} (" in verdict(resumed) and "Note" not in verdict(resumed), resumed.said
+    assert [each for each in resumed.said if not each.startswith(("resumed from", "resuming from"))] == []
+    assert resumed.endings == expected.endings
+    if control:
+        control = dataclasses.replace(options, style=f"{options.style} resumes")
+        assert killed_and_resumed(function, control, size, False, "control").endings != expected.endings
+    return resumed
