@@ -9,7 +9,7 @@ import starts
 from scripts import Options
 
 ACCELERATE = {
-    "at an epoch's end": (1, Options(dies=10, validate=True)),
+    "at an epoch's end": (1, Options(dies=10, validate=True, workers=1, persistent=True)),
     "skip_first_batches on three ranks": (3, Options(dies=11, every=4, validate=True, workers=1, persistent=True)),
     "on the last batch": (1, Options(dies=10, every=6, validate=True, style="seedable")),
     "accumulation": (2, Options(dies=7, every=4, accumulate=2)),

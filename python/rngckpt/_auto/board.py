@@ -64,11 +64,13 @@ class Board:
     def abstain(self, meeting: str) -> None:
         self._first(f"met/{meeting}", _NOT_ALL)
 
-    def meet(self, meeting: str, seconds: float) -> bool:
-        """Whether all ranks have come in time. Every rank gets the same answer."""
+    def meet(self, meeting: str, seconds: float, plan: str = "") -> bool:
+        """Whether all ranks have come in time, and with the same plan. Every rank gets the same answer."""
         key, deadline, pause = f"met/{meeting}", time.monotonic() + seconds, 0.0005
         if self.size == 1:
             return True
+        if plan and self._first(f"plan/{meeting}", plan.encode()) != plan.encode():
+            self.abstain(meeting)
         with contextlib.suppress(RuntimeError):
             if self._store.add(f"count/{meeting}", 1) == self.size:
                 return self._first(key, _ALL) == _ALL

@@ -143,9 +143,9 @@ def install_fabric(module: Any) -> None:
 
 
 def _train(original: Function, trainer: Any, *args: Any, **kwargs: Any) -> Any:
-    """The adapter patches this same method, so it is called anew."""
-    adapters = _ours("transformers._adapter")
-    return adapters.adapter_of(trainer, asked_by_script=False).train(original, *args, **kwargs)
+    if hooks.is_enabled():
+        _ours("transformers").track(trainer)
+    return _ours("transformers._adapter").train(original, trainer, *args, **kwargs)
 
 
 def install_trainer(module: Any) -> None:

@@ -19,11 +19,16 @@ if TYPE_CHECKING:
     from .loop import Loop
 
 
-def is_followed() -> bool:
-    """Not in another thread, in a loader's worker, or once a framework or the program has claimed the process."""
-    if process.this().claimed or threading.current_thread() is not threading.main_thread():
+def is_enabled() -> bool:
+    """Not in another thread, or in a loader's worker."""
+    if threading.current_thread() is not threading.main_thread() or torch.utils.data.get_worker_info():
         return False
-    return torch.utils.data.get_worker_info() is None and os.environ.get("RNGCKPT_DISABLE", "0") in ("", "0")
+    return bool(os.environ.get("RNGCKPT_DIR")) and os.environ.get("RNGCKPT_DISABLE", "0") in ("", "0")
+
+
+def is_followed() -> bool:
+    """Until a framework or the program claims the process."""
+    return not process.this().claimed and is_enabled()
 
 
 def current(create: bool = False) -> Loop | None:

@@ -86,5 +86,5 @@ class FoundModel(TrackedModel):
 
     def capture(self) -> Captured[Stored]:
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        self._replicated = distributed and torch.distributed.get_rank() > 0 and not self._is_replica()
+        self._replicated = distributed and not self._is_replica() and bool(self._shards or torch.distributed.get_rank())
         return super().capture()

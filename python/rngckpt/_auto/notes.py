@@ -110,11 +110,20 @@ class Notes:
         snapshot.states[place.NAME] = tree.KIND, tree.encode(where)
         return snapshot
 
+    def _take(self, event: str, entry: str | None, before: States | None, share: bool) -> tuple[Snapshot, Place]:
+        """Other ranks may have to look back, and all must enter a loader that is collective in the same way."""
+        position = self._loop.loaders.get(str(self._epoch[1]["entry"])) if self._epoch and share and not entry else None
+        if position and position.is_collective and position.is_open and self.looks_out:
+            self.remember(position.used, position)
+            return self._as_of(self._moments[-1])
+        where = self._place(event, entry, before)
+        return self._snapshot(where), where
+
     def _digests(self, snapshot: Snapshot, where: Place) -> list[Digest]:
         """A script may set its rates between the load and the step, at any point but an entry."""
         loop = self._loop
         loop.checks.flush()
-        keeps_rates = bool(where["entry"]) or where["event"] == place.SAVE
+        keeps_rates = bool(where["entry"] and not where["later"]) or where["event"] == place.SAVE
         return [*snapshot.checked, *(d for d in loop.checks.state() if keeps_rates or d.subject != Subject.RATES)]
 
     def _write(self, record: Record, snapshot: Snapshot, digests: list[Digest], share: bool) -> bool:
@@ -140,8 +149,7 @@ class Notes:
         if not ((record and record.is_saved) or self._may_spend()):
             self._epoch = None if entry else self._epoch
             return
-        where = self._place(event, entry, before)
-        snapshot = self._snapshot(where)
+        snapshot, where = self._take(event, entry, before, share=not (record and record.manifests))
         self._epoch = (snapshot, where) if entry and self.looks_out else self._epoch
         if self._loop.step and (self._loop.has_trained or record):
             record = self._record()
@@ -218,8 +226,8 @@ class Notes:
         context = self._loop.context()
         if has_optimizer or not record.is_saved or context.last_save() != record.name:
             self._enter(place.SAVE)
-            record.is_saved, record.manifests, where = True, [], self._place(place.SAVE)
-            snapshot = self._snapshot(where)
+            record.is_saved, record.manifests = True, []
+            snapshot, where = self._take(place.SAVE, None, None, share=True)
             if not self._write(record, snapshot, self._digests(snapshot, where), share=True):
                 return None
         self._board.post_save(record.name)
@@ -282,20 +290,22 @@ class Notes:
             if self._loop.context().last_save() == name:
                 self._loop.context().confirm_apart()
 
-    def _look_back(self, moment: Moment) -> Record:
-        """The models have moved on since, so they are as the epoch began."""
-        loop = self._loop
-        record = self._records[moment.name] = Record(moment.name, moment.step, moment.steps_done)
+    def _as_of(self, moment: Moment) -> tuple[Snapshot, Place]:
+        """The parts are as the epoch began."""
+        now = self._place(place.STEP)
         if moment.epoch:
             snapshot, where = copy.copy(moment.epoch[0]), moment.epoch[1].copy()
-            snapshot.states, where["later"] = dict(snapshot.states), moment.later
-            where.update({key: value for key, value in self._place("").items() if key in ("training", "buckets")})  # type: ignore[typeddict-item]
+            where["later"], where["training"], where["buckets"] = moment.later, now["training"], now["buckets"]
         else:
-            snapshot, where = Snapshot(loop.known_generators(), {}), self._place(place.STEP)
+            snapshot, where = Snapshot(self._loop.known_generators(), {}), now
             snapshot.states |= moment.later["generators"]
-        snapshot.states[place.NAME] = tree.KIND, tree.encode(where)
-        if self._write(record, snapshot, [], share=True):
-            loop.checks.join_step()
+        snapshot.states = snapshot.states | {place.NAME: (tree.KIND, tree.encode(where))}
+        return snapshot, where
+
+    def _look_back(self, moment: Moment) -> Record:
+        record = self._records[moment.name] = Record(moment.name, moment.step, moment.steps_done)
+        if self._write(record, self._as_of(moment)[0], [], share=True):
+            self._loop.checks.join_step()
         return record
 
     def _settle(self, steps_done: int) -> None:

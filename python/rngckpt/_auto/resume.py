@@ -34,7 +34,7 @@ from .tokens import Token
 if TYPE_CHECKING:
     from .loop import Loop
 
-_SECONDS_WITH_DDP = 120.0  # where the ranks are bound to wait for each other anyway
+_SECONDS_WITH_DDP = 300.0  # where the ranks are bound to wait for each other anyway
 _SECONDS_WITHOUT = 10.0
 
 _ADVICE = {
@@ -68,11 +68,12 @@ class Resume:
         self._found: list[Risk] = []  # and of putting it back
         self._buckets: dict[int, list[Risk]] = {}
         self._digests: list[Digest] | None = None  # of the models and optimizers
-        self._of_attributes: list[Digest] = []
+        self._restored: list[Digest] = []  # and of what this has put back into them
+        self._buffers: list[Digest] = []  # as they were loaded
         self._at_load: States = {}
         self._seed_at_load = 0
         self._counters: dict[str, States] = {}  # as each loader's last epoch ended
-        self._arrived = self._is_done = False
+        self._arrived = self._is_done = self._has_agreed = False
 
     # ---- Reading.
 
@@ -127,7 +128,7 @@ class Resume:
         """The script has loaded a model or an optimizer."""
         self._read()
         if self._saved and self._place:
-            self._digests = self._loop.checks.state()
+            self._digests, self._buffers = self._loop.checks.state(buffers=False), self._loop.checks.buffers()
             if not self._place["training"]:
                 self._arrive()
         self.rebuild_buckets(is_due=bool(self._place and not self._place["training"]))
@@ -138,6 +139,8 @@ class Resume:
         """A rank without its states says so at once, so that the others do not wait for it."""
         board, where = self._loop.board, self._place
         is_due = bool(where and not where["training"]) if is_due is None else is_due
+        if not where:
+            board.abstain(f"loader/{self._number}")
         for index, replica in enumerate(self._loop.replicas):
             meeting = f"buckets/{self._number}/{index}"
             if not where or index >= len(where["buckets"]):
@@ -175,7 +178,8 @@ class Resume:
             for name, model in loop.named_models().items():
                 if saved.parts and name in saved.parts:
                     model.restore(saved.parts[name], transaction)
-        self._of_attributes = [digest for each in transaction.digests for digest in each()]
+        self._restored = [digest for each in transaction.digests for digest in each()]
+        self._restored += loop.checks.buffers()
         with self._restoring() as transaction:
             entry = saved.entry._replace(states=saved.entry.states | (keep or {}))
             risks = restoring.set_generators(saved._replace(entry=entry), loop.generators())
@@ -225,7 +229,7 @@ class Resume:
         where, self._found = self._place, []
         keep, risks = ({}, []) if where["entry"] else self._as_the_script_has_set(where, self._saved)
         if where["entry"]:
-            self._digests = self._loop.checks.state()
+            self._digests = self._loop.checks.state(buffers=False)
             epoch = script.epoch()
             if epoch is not None and where["epoch"] is not None and abs(epoch - where["epoch"]) == 1:
                 risks = [Reason.OTHER_EPOCH(f"{epoch}, and the saved run went on with epoch {where['epoch']}")]
@@ -258,6 +262,16 @@ class Resume:
             self._loop.loaders[label].tracker.source.generators.write(later["loaders"][label])
         self._loop.generators().write(later["generators"])
 
+    def _agree(self, where: Place) -> bool:
+        """Ranks that enter such a loader in different ways would mix up each other's messages."""
+        if not self._has_agreed:
+            plan = repr([where["entry"], where["later"] and where["later"]["calls"]])
+            self._has_agreed = self._loop.board.meet(f"loader/{self._number}", _SECONDS_WITH_DDP, plan)
+        if not self._has_agreed:
+            self._refuse(Reason.NOT_RESTORED("the ranks' states are missing, or from different points of the loop"))
+            self.rebuild_buckets()
+        return self._has_agreed
+
     def iterate(self, loader: Any, position: Position, skipped: int | None) -> Fetching | None:
         """None leaves the epoch to the loop. `skipped` is how many batches the script has asked to leave out."""
         self._read()
@@ -265,6 +279,8 @@ class Resume:
         takes_up = loop.followed.takes_up_own_state(position)
         if not (where and self._saved) or (label != where["entry"] and label not in where["training"]):
             self.rebuild_buckets()
+            return None
+        if position.is_collective and not self._agree(where):
             return None
         self.rebuild_buckets(is_due=True)
         part, told = (self._saved.parts or {}).get(label), self._told(position)
@@ -343,6 +359,7 @@ class Resume:
         kinds_of_loader = {type(each).__name__ for each in loop.loaders.values()} & _ADVICE.keys()
         at_entry = where and where["entry"] and not where["later"]
         Context.advice = "" if at_entry or not self.token else _ADVICE[min(kinds_of_loader, default=None)]
-        digests = [*self._of_attributes, *(self._digests or loop.checks.state())] if saved else []
+        self._restored = self._restored if self._arrived else self._buffers
+        digests = [*self._restored, *(self._digests or loop.checks.state(buffers=False))] if saved else []
         loop.step = loop.check_apart(self._step, digests, risks)
         loop.follow()

@@ -124,7 +124,10 @@ def duplicate(source: str, target: str) -> bool:
 
 
 def is_intact(path: str) -> bool:
-    """Whether a file from torch.save matches its checksums, which torch.load does not check."""
+    """Whether a file from torch.save matches its checksums, which torch.load does not check, or each in a directory."""
+    if os.path.isdir(path):
+        archives = (each for each in Path(path).iterdir() if each.suffix in (".pt", ".pth", ".bin"))
+        return all(is_intact(str(each)) for each in archives)
     try:
         with zipfile.ZipFile(path) as archive:
             for member in (each for each in archive.infolist() if each.CRC):  # torch can be told to write none

@@ -93,7 +93,6 @@ class Reason(enum.Enum):
     SKIPPED = "training goes on without {}", "remove skip_first_batches, and iterate the loader as it is"
     PADDED = "the last batch of {} is filled up from the first after the resume", "set drop_last=True"
     DATA_SKIP = "ignore_data_skip=True begins the epoch again", "turn it off"
-    CALLBACK_STATE = "{} has a state", "set restore_callback_states_from_checkpoint=True"
 
     @property
     def code(self) -> str:

@@ -21,13 +21,18 @@ _REHEARSAL_STEP = 3
 LostOutput = Callable[[str], Optional[str]]
 
 
+class Requeued(SystemExit):
+    """Ends the program, with status 0, once the job has been handed back to Slurm."""
+
+
 class OwnRun:
-    """Only rank 0 has a `record`. `path` is for a checkpoint of our own, and None if the run has no record."""
+    """Only rank 0 has a `record`. `path` is for a checkpoint of our own, or for a directory of such, and None if the
+    run has no record."""
 
     def __init__(self, session: Session, policy: Policy) -> None:
         self.record: Run | None = None
         self.path: str | None = None
-        self.resumed = False
+        self.resumed = self.had_finished = False
         self.every = policy.every
         self._steps_to_rehearsal = _REHEARSAL_STEP if policy.rehearsal else None
         self._session = session
@@ -44,9 +49,12 @@ class OwnRun:
         with self._session.guard, contextlib.suppress(Error):  # rank 0 reports it
             launch.current()
             launch.set_working(True)
-        self.path, found = self._session.decide(
-            lambda ctx: self._find(ctx, traits, has_other, foreign, lost_output)
-        ) or (None, None)
+
+        def find(context: Context) -> tuple[str | None, str | None, bool]:
+            paths = self._find(context, traits, has_other, foreign, lost_output)
+            return *paths, bool(self.record and self.record.stage == Stage.ENDED)
+
+        self.path, found, self.had_finished = self._session.decide(find) or (None, None, False)
         self.resumed = found is not None
         self.record = self.record if self.path else None
         return found and str(found)
@@ -66,7 +74,7 @@ class OwnRun:
             self._session.warn("this run will not resume by itself", str(error))
             return None, None
         if found := run.known and context.newest_of(run, files.is_intact):
-            is_ours = os.path.basename(found[0]) == os.path.basename(run.checkpoint)
+            is_ours = os.path.basename(run.checkpoint) in found[0].split(os.sep)[-2:]
             finished = is_ours and run.stage == Stage.ENDED
             if lost := is_ours and lost_output(found[0]):
                 say(f"starting afresh: this run had finished, but its {lost} has been removed or overwritten since")
@@ -90,11 +98,11 @@ class OwnRun:
             say(f"starting afresh: {why}")
         return run.checkpoint, None
 
-    def write(self, write: Callable[[str], object]) -> None:
-        """Collective. Have `write` store a checkpoint at `path`. A failure costs one warning."""
+    def write(self, write: Callable[[str], object], records: bool = False) -> None:
+        """Collective. Have `write` store a checkpoint at `path`, which it `records` or not. A failure costs one warning."""
         try:
             write(str(self.path))
-            if self.record:
+            if self.record and not records:
                 self._session.record(self.record)
         except Exception as error:
             if not self._warned:

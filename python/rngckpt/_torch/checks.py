@@ -180,12 +180,19 @@ class Checks:
     def optimizers(self) -> list[Any]:
         return self._optimizers(self._names())
 
+    def _buffers(self) -> Iterator[Unread]:
+        for index, model in enumerate(self._models()):
+            yield from _grouped(Subject.BUFFERS, f"model {index}: " * bool(index), model.checked_buffers())
+
+    def buffers(self) -> list[Digest]:
+        with torch.no_grad():
+            return _read(list(self._buffers()))
+
     def _state(self, buffers: bool) -> Iterator[Unread]:
         names = self._names()
         for index, model in enumerate(self._models()):
-            lead = f"model {index}: " * bool(index)
-            yield from _grouped(Subject.WEIGHTS, lead, model.parameters())
-            yield from _grouped(Subject.BUFFERS, lead, model.checked_buffers() if buffers else {})
+            yield from _grouped(Subject.WEIGHTS, f"model {index}: " * bool(index), model.parameters())
+        yield from self._buffers() if buffers else ()
         for optimizer in self._optimizers(names):
             order = [[names.get(id(each), "") for each in group["params"]] for group in optimizer.param_groups]
             states = {names[id(each)]: state for each, state in optimizer.state.items() if state and id(each) in names}

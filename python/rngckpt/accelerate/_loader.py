@@ -17,6 +17,10 @@ from .._torch.data.tracked import Position, StandIn, Stored, unwrapped
 from .._torch.data.tracker import Tracker
 
 
+def is_prepared(loader: Any) -> bool:
+    return any(cls.__module__ == "accelerate.data_loader" for cls in type(loader).__mro__)
+
+
 class _Counted:
     """Only the wrapper holds it, so workers end when they would without us."""
 
@@ -32,8 +36,10 @@ class _Counted:
 
 
 class PreparedPosition(Position):
+    is_collective = True
+
     def __init__(self, loader: Any, label: str, session: Session, avoid: Any = (), own_iter: Any = None) -> None:
-        if not any(cls.__module__ == "accelerate.data_loader" for cls in type(loader).__mro__):
+        if not is_prepared(loader):
             raise Error(f"rng-ckpt takes the loaders that accelerator.prepare returns, not a {type(loader).__name__}")
         if getattr(loader, "use_stateful_dataloader", False) and not own_iter:
             raise Error("rng-ckpt keeps a loader's position itself; set use_stateful_dataloader=False")

@@ -24,18 +24,15 @@ from .._base.guard import theirs
 from .._base.patches import Function, Patches
 from .._native import process, signals
 from .._native.run import Policy
-from .._runs.own import OwnRun
+from .._runs.own import OwnRun, Requeued
 from .._session.snapshot import Snapshot
+from .._torch.unseen import MOST_SECONDS
 from . import _beyond, _hooks
 from ._hooks import Hook
 from ._observer import FitObserver
 
 _DUE = 1  # the event that a periodic checkpoint is due; bit N stands for signal N
 _SIGTERM = 1 << signal.SIGTERM
-
-
-class Requeued(SystemExit):
-    """Ends the program, with status 0, once the job has been handed back to Slurm."""
 
 
 class Saver(Protocol):
@@ -200,7 +197,7 @@ class Boundary:
         """The model is then ahead of the checkpoint. So a save that the script makes on its way out is a copy of it."""
         unseen, local = False, files.local_path(path)
         with self._session.guard:
-            quick = self._step_seconds < _beyond.MOST_SECONDS and self._session.is_checking()
+            quick = self._step_seconds < MOST_SECONDS and self._session.is_checking()
             unseen = quick and self._asked and local is not None and _beyond.is_unseen(self._observer)
         if not self._session.all(unseen) or self._loops.epoch.done:
             return

@@ -1,4 +1,4 @@
-"""Exact resumes for Hugging Face's Trainer: `rngckpt.transformers.track(trainer)`."""
+"""Exact resumes for Hugging Face's Trainer: `rngckpt.transformers.track(trainer)`, which `--rng-ckpt` does for you."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 from transformers import Trainer
 
 from .._base.errors import Error
-from .._base.patches import attached
-from ._adapter import CALL, TrainerAdapter
+from .._base.patches import attached, wrap_class
+from ._adapter import CALL, TrainerAdapter, train
 
 __all__ = ["track"]
 
@@ -17,4 +17,5 @@ def track(trainer: Any) -> None:
     """Put every rank's states into this Trainer's checkpoints, and resume from them exactly. It draws no number."""
     if not isinstance(trainer, Trainer):
         raise Error(f"{CALL} takes a transformers.Trainer, not a {type(trainer).__name__}")
+    wrap_class(Trainer, "train", train)
     attached(trainer, lambda: TrainerAdapter(trainer))

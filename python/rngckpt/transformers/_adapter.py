@@ -8,33 +8,40 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, TypedDict
 
 import torch
 from transformers import EarlyStoppingCallback, TrainerCallback
-from transformers.trainer_callback import ExportableState
 
 from .._base.errors import Error
-from .._base.patches import Function, Patches
+from .._base.patches import Function, Patches, assign_item
 from .._base.risks import Inexact, Reason
 from .._generators import kinds
+from .._native import process
 from .._native.context import States
+from .._native.run import policy
 from .._session.part import Captured, Transaction
 from .._session.session import AT_SAVE
 from .._session.snapshot import Saved, Snapshot
 from .._session.stores import Beside
-from .._torch.data.tracked import TrackedLoader
+from .._torch.data.source import length
+from .._torch.data.tracked import Position, TrackedLoader
+from .._torch.ranks import Ranks
 from .._torch.tracking import Tracking
-from ..accelerate._loader import PreparedPosition
+from ..accelerate._loader import PreparedPosition, is_prepared
 from . import _compat
+from ._boundary import Boundary
+from ._checkpoints import Checkpoints
 
 CALL = "rngckpt.transformers.track"
 
 _HOLDERS = ("eval_dataset", "compute_metrics", "compute_loss_func")  # the loader covers the train data and collator
+_NO_MORE_EPOCHS = 2**63
 
 
-class Place(TypedDict):
+class Place(TypedDict, total=False):
     epoch: int
     batches: int
     ran_out: bool
@@ -42,6 +49,8 @@ class Place(TypedDict):
     losses: list[Any]
     evaluation: list[str]  # the evaluation loaders that Trainer keeps
     stopped_early: bool
+    patience_used: list[int]  # by each EarlyStoppingCallback
+    plan: list[int]  # steps in an epoch, and batches in a step
 
 
 @functools.cache
@@ -50,29 +59,45 @@ def _accept_numbered_cpus() -> None:
     torch.serialization.register_package(11, lambda _: None, lambda data, at: data if at.startswith("cpu:") else None)
 
 
+def train(original: Function, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Stands in for Trainer.train."""
+    adapter = getattr(vars(trainer).get("rng_ckpt"), "value", None)
+    if adapter is None or adapter.is_training:
+        return original(trainer, *args, **kwargs)
+    return adapter.session.guard.around(adapter.train, functools.partial(original, trainer), *args, **kwargs)
+
+
 class TrainerAdapter:
+    _checkpoints: Checkpoints
+    _boundary: Boundary
+
     def __init__(self, trainer: Any) -> None:
+        process.claim()
+        self.session = Tracking(CALL, (trainer, trainer.accelerator), _compat.TESTED, Ranks(tasks=False))
+        self.is_training = False
         self._trainer = trainer
-        self._session = Tracking(CALL, (trainer, trainer.accelerator), _compat.TESTED)
-        self._patches = patches = Patches(self._session.guard)
+        self._patches = Patches(self.session.guard)
         self._evaluation: dict[str, TrackedLoader] = {}
         self._reset()
         _accept_numbered_cpus()
-        with patches.guard:
-            _compat.hook_trainer(patches, trainer, self._begin, self._run_epoch, self._save)
-            patches.wrap(trainer, "get_eval_dataloader", self._evaluation_loader)
-            for hook in ("on_epoch_begin", "on_epoch_end", "on_save"):
-                patches.wrap(trainer.callback_handler, hook, getattr(self, f"_{hook}"))
+        with self.session.guard:
+            _compat.check(trainer)
+            self._patches.wrap(trainer, "get_eval_dataloader", self._evaluation_loader)
 
     def _reset(self) -> None:
-        self._loader: TrackedLoader | None = None
+        self._position: Position | None = None
         self._saved: Saved | None = None  # verified, and not yet restored
         self._place: Place | None = None  # where the loop is to be entered
-        self._epoch = self._most_batches = 0
+        self._plan: list[int] = []
+        self._epoch = -1
         self._epoch_over = False
         self._epoch_start: States = {}
         self._skipping = False  # Trainer is finding its own way back into this epoch
         self._final: Snapshot | None = None
+        self._loss: Any = None  # the sum since the last line of log
+
+    def _stoppers(self) -> list[Any]:
+        return [each for each in self._trainer.callback_handler.callbacks if isinstance(each, EarlyStoppingCallback)]
 
     def _users_callbacks(self, hook: str | None = None) -> list[Any]:
         callbacks = self._trainer.callback_handler.callbacks
@@ -81,60 +106,124 @@ class TrainerAdapter:
 
     # ---- Following the loop.
 
-    def _begin(self, checkpoint: Any) -> tuple[int, int] | None:
-        """Verify on every rank now. The generators are set as the loop begins, after all set-up and seeding."""
+    def train(
+        self, original: Function, resume_from_checkpoint: Any = None, trial: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        trainer, session = self._trainer, self.session
+        with Patches(session.guard) as patches, Patches(session.guard) as self._entering:
+            patches.callback(setattr, self, "is_training", False)
+            patches.callback(session.end_checks)
+            self.is_training = True
+            with session.guard:
+                self._checkpoints = Checkpoints(trainer, session, policy(), self._snapshot, trial, patches)
+                self._boundary = Boundary(trainer, session, self._checkpoints, self._code_of_steps, patches)
+                _compat.hook_loop(patches, trainer, self._planned, self._begin, self._after_step)
+                for hook in ("on_train_begin", "on_epoch_begin", "on_epoch_end", "on_save"):
+                    patches.wrap(trainer.callback_handler, hook, getattr(self, f"_{hook}"))
+            if session.start():
+                resume_from_checkpoint = self._checkpoints.choose(resume_from_checkpoint)
+            return original(resume_from_checkpoint, trial, *args, **kwargs)
+
+    def _planned(self, steps_in_epoch: int) -> None:
+        """It comes again when Trainer tries a smaller batch."""
+        self._reset()
+        self._plan = [steps_in_epoch, self._trainer.args.gradient_accumulation_steps]
+
+    def _begin(self, checkpoint: str) -> tuple[int, int]:
+        """Verify on every rank now, and return the epoch and the steps made in it.
+
+        The generators are set as the loop begins, after all set-up and seeding.
+        """
 
         def check(saved: Saved) -> None:
-            if self._trainer.args.ignore_data_skip and "loop" in (saved.parts or {}) and place_of(saved)["batches"]:
+            place = place_of(saved) or {}
+            if trainer.args.ignore_data_skip and place.get("batches"):
                 raise Inexact(Reason.DATA_SKIP())
+            if place.get("plan", self._plan) != self._plan:
+                raise Inexact(Reason.NEW_STAGE("an epoch has other steps than it had"))
 
         def place_of(saved: Saved) -> Any:
             return saved.parts["loop"].state if saved.parts and "loop" in saved.parts else None
 
-        self._reset()
-        if checkpoint is not None:
-            self._saved = self._session.load(Beside(checkpoint), self._trainer.state.global_step, check)
-            self._place = place_of(self._saved) if self._saved else None
-        return (self._place["epoch"], self._place["batches"]) if self._place else None
+        trainer = self._trainer
+        self._saved = self.session.load(Beside(checkpoint), trainer.state.global_step, check)
+        place = self._place = place_of(self._saved) if self._saved else None
+        if place is None:
+            epoch, steps = divmod(trainer.state.global_step, self._plan[0])
+            self._epoch, self._skipping = epoch - 1, bool(steps) and not trainer.args.ignore_data_skip
+            return epoch, steps
+        self._epoch = place["epoch"] - 1
+        if self._checkpoints.run.resumed:
+            _compat.skip_evaluation(self._entering, trainer)  # the run has had the one at its start
+        if self._is_stopped(place) and not place["batches"]:
+            self._epoch = _NO_MORE_EPOCHS - 1
+        return self._epoch + 1, -(-place["batches"] // self._plan[1])
+
+    def _is_stopped(self, place: Place) -> bool:
+        used = zip(place.get("patience_used", ()), self._stoppers())
+        early = any(count >= each.early_stopping_patience for count, each in used)
+        return self._checkpoints.run.had_finished or (early if "patience_used" in place else place["stopped_early"])
 
     def _track(self) -> None:
-        trainer, session = self._trainer, self._session
-        tracked = [trainer.model_wrapped, trainer.callback_handler.train_dataloader]
+        trainer, session = self._trainer, self.session
+        loader = trainer.callback_handler.train_dataloader
         session.optimizers = lambda: [trainer.optimizer]
         session.roots = {f"callbacks[{index}]": each for index, each in enumerate(self._users_callbacks())}
         for name, value in vars(trainer).items():
             if name in _HOLDERS or kinds.kind_of(value):
                 session.roots[f"trainer.{name}"] = value
-        self._loader = session.track(tracked, PreparedPosition)[1]
-        self._loader.rng_position.judges_lookahead = False
+        tracked = session.track([trainer.model_wrapped, loader], PreparedPosition if is_prepared(loader) else Position)
+        self._position = tracked[1].rng_position
+        self._position.judges_lookahead = False
         session.parts["loop"] = self
+
+    def _code_of_steps(self) -> list[Any]:
+        trainer, session = self._trainer, self.session
+        data = [each for position in session.loaders.values() for each in position.tracker.mutated.objects()]
+        attributes = [each for model in session.models for each in model.attributes.objects()]
+        return [trainer, *self._users_callbacks(), *attributes, *data]
 
     def _evaluation_loader(self, original: Function, eval_dataset: Any = None) -> Any:
         """Trainer keeps a loader that has persistent workers, and makes any other anew each time."""
         loader = original(eval_dataset)
-        if not self._trainer.args.dataloader_persistent_workers:
+        if not (self._trainer.args.dataloader_persistent_workers and is_prepared(loader)):
             return loader
         key = eval_dataset if isinstance(eval_dataset, str) else ""
         if key not in self._evaluation:
-            self._session.keep(position := PreparedPosition(loader, f"evaluation loader {key}".strip(), self._session))
+            self.session.keep(position := PreparedPosition(loader, f"evaluation loader {key}".strip(), self.session))
             self._evaluation[key] = TrackedLoader(position)
         return self._evaluation[key] if self._evaluation[key].dataset is loader.dataset else loader
 
+    def _on_train_begin(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+        control = original(*args, **kwargs)
+        with self.session.guard:  # so that a rank with a fault still takes part in the restore
+            self._loss = _compat.loss_sum(self._trainer)
+            self._track()
+        if self._saved is None:
+            with contextlib.suppress(Error):
+                self.session.starting_afresh()
+        elif self._epoch + 1 >= self._trainer.state.num_train_epochs:
+            self._restore()  # the code after training may read what it has left
+            self._checkpoints.run.set_finished(True)
+        self._boundary.start()
+        return control
+
     def _on_epoch_begin(self, original: Function, *args: Any, **kwargs: Any) -> Any:
-        with self._session.guard:  # so that a rank with a fault still takes part in the restore
-            if self._loader is None:
-                self._track()
-        self._epoch_over = False
+        self._entering.close()
+        self._epoch, self._epoch_over = self._epoch + 1, False
         if self._saved and self._place and self._place["batches"]:
-            generators = self._session.generators()
+            generators = self.session.generators()
             with generators.preserved():  # the callbacks draw what they drew when this epoch first began
                 generators.write(self._place["epoch_start"])
                 control = original(*args, **kwargs)
             self._restore()
-            return control
-        self._restore()
-        self._epoch_start = self._session.generators().read() if self._users_callbacks("on_epoch_begin") else {}
-        return original(*args, **kwargs)
+        else:
+            self._restore()
+            self._epoch_start = self.session.generators().read() if self._users_callbacks("on_epoch_begin") else {}
+            control = original(*args, **kwargs)
+        if self._position and not self._skipping:
+            self._divert(self._position, control)
+        return control
 
     def _restore(self) -> None:
         def make_evaluation_loaders() -> None:
@@ -142,71 +231,97 @@ class TrainerAdapter:
                 self._trainer.get_eval_dataloader(key or None)
 
         saved, self._saved = self._saved, None
-        if saved and not self._session.apply(saved, make_evaluation_loaders):
-            self._place = None
+        if saved and not self.session.apply(saved, make_evaluation_loaders):
+            self._skipping, self._place = bool(self._place and self._place["batches"]), None
 
-    def _run_epoch(self, run: Callable[[Any], None], own: Any, epoch: int, most_batches: int, skips: bool) -> None:
-        place, self._place = self._place, None
-        self._epoch, self._most_batches, self._skipping = epoch, most_batches, skips and not place
-        if not place:
-            run(own if self._skipping or self._loader is None else self._loader)
-            return
-        state = self._trainer.state
-        done = state.global_step >= state.max_steps or place["stopped_early"]
-        self._trainer.control.should_training_stop |= done
-        loader: Any = [] if done or place["ran_out"] else self._loader
-        with Patches(self._session.guard) as patches:
-            _compat.skip_own_resume(patches, self._trainer, loader)
-            run(loader)
+    def _divert(self, position: Position, control: Any) -> None:
+        """Trainer is about to iterate its loader."""
+        place, self._place, state = self._place, None, self._trainer.state
+        loader, once = position.loader, self._entering.enter_context(Patches(self.session.guard))
+        is_over = False
+        if place:
+            _compat.skip_own_resume(self._entering, self._trainer, loader)
+            is_over = state.global_step >= state.max_steps or self._is_stopped(place)
+            control.should_training_stop |= is_over
+            is_over |= place["ran_out"]
+
+        def iterate(_original: Function) -> Iterator[Any]:
+            once.close()
+            if place and hasattr(loader, "set_epoch"):
+                loader.set_epoch(self._epoch)
+            return iter(()) if is_over else position.iterate(goes_on=bool(place and place["batches"]))
+
+        once.wrap(loader, "__iter__", iterate)
 
     def _on_epoch_end(self, original: Function, *args: Any, **kwargs: Any) -> Any:
-        assert self._loader is not None
-        position = self._loader.rng_position
-        if self._trainer.control.should_training_stop and not position.ended and position.used < self._most_batches:
+        self._boundary.before_more_than_a_step()
+        position, is_last = self._position, self._trainer.control.should_training_stop
+        assert position is not None
+        if is_last and not position.ended and position.used < (length(position.loader) or math.inf):
             # What follows happens only because training stops here, and a later run may go further.
             with contextlib.suppress(Error):  # a save reports it
-                self._final = self._session.capture()
+                self._final = self.session.capture()
                 self._final.is_stale = True
         position.leave()
-        self._epoch_over = True
+        self._epoch_over, self._skipping = True, False
         return original(*args, **kwargs)
+
+    def _after_step(self, report: Callable[[], None], loss: Any) -> None:
+        """Also after an epoch. `report` logs, evaluates and saves."""
+        self._loss = loss
+        if not self._boundary.goes_beyond():
+            report()
+            control = self._trainer.control
+            if self._epoch_over and control.should_training_stop:
+                self._finish()
+            elif not (control.should_training_stop or control.should_epoch_stop):
+                self._boundary.after_step(may_go_beyond=not self._epoch_over)
+
+    def _finish(self) -> None:
+        """`should_training_stop` may mean that training is done, or that it is to go on in another start."""
+        state, signalled = self._trainer.state, self._boundary.finish()
+        early = any(each.early_stopping_patience_counter >= each.early_stopping_patience for each in self._stoppers())
+        is_done = state.global_step >= state.max_steps or early or not (signalled or self._checkpoints.is_given)
+        self._final = None if is_done else self._final
+        self._checkpoints.finish(is_done)
 
     # ---- Saving and restoring.
 
-    def _save(self, directory: str) -> None:
-        step = self._trainer.state.global_step
-        self._session.try_save(Beside(directory), step, lambda: self._final or self._session.capture())
+    def _snapshot(self) -> Snapshot:
+        return self._final or self.session.capture()
 
     def _on_save(self, original: Function, *args: Any, **kwargs: Any) -> Any:
         if not self._users_callbacks("on_save"):
             return original(*args, **kwargs)
-        generators = self._session.generators()
+        generators = self.session.generators()
         before = generators.read()
         control = original(*args, **kwargs)
         if generators.read() != before:
-            self._session.warn(AT_SAVE, Reason.DRAWS_AFTER_SAVE("a callback, in on_save,"), once=True, any_rank=True)
+            self.session.warn(AT_SAVE, Reason.DRAWS_AFTER_SAVE("a callback, in on_save,"), once=True, any_rank=True)
         return control
 
     def capture(self) -> Captured[Place]:
-        trainer, over = self._trainer, self._epoch_over
-        if self._loader is None or (self._skipping and not over):
+        position, over = self._position, self._epoch_over
+        if position is None or self._skipping:
             raise Inexact(Reason.LOADER_STARTED("this epoch"))
-        position, callbacks = self._loader.rng_position, trainer.callback_handler.callbacks
-        stoppers = [each for each in callbacks if isinstance(each, EarlyStoppingCallback)]
         place = Place(
             epoch=self._epoch + over,
             batches=0 if over else position.used,
             ran_out=position.ended and not over,
             epoch_start={} if over else self._epoch_start,
-            losses=_compat.loss_sums(trainer),
+            losses=[self._loss.clone(), *_compat.logged_sums(self._trainer)],
             evaluation=list(self._evaluation),
-            stopped_early=any(s.early_stopping_patience_counter >= s.early_stopping_patience for s in stoppers),
+            patience_used=[each.early_stopping_patience_counter for each in self._stoppers()],
+            plan=self._plan,
         )
-        stateful = [type(each).__name__ for each in callbacks if isinstance(each, ExportableState)]
-        unsaved = [] if trainer.args.restore_callback_states_from_checkpoint else stateful
-        return Captured(place, risks=[Reason.CALLBACK_STATE(name) for name in unsaved])
+        return Captured(place)
 
     def restore(self, saved: Captured[Place], transaction: Transaction) -> None:
-        transaction.undo.callback(_compat.set_loss_sums, self._trainer, _compat.loss_sums(self._trainer))
-        _compat.set_loss_sums(self._trainer, saved.state["losses"])
+        trainer, (loss, *logged) = self._trainer, saved.state["losses"]
+        transaction.undo.callback(_compat.set_logged_sums, trainer, *_compat.logged_sums(trainer))
+        transaction.undo.callback(self._loss.copy_, self._loss.clone())
+        _compat.set_logged_sums(trainer, *logged)
+        self._loss.copy_(loss)
+        for each, count in zip(self._stoppers(), saved.state.get("patience_used", ())):
+            assign_item(vars(each), "early_stopping_patience_counter", count, transaction.undo)
         self._epoch_start = saved.state["epoch_start"]

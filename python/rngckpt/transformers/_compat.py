@@ -1,64 +1,82 @@
-"""Every use of a private part of Hugging Face's Trainer."""
+"""Every use of a private part of Hugging Face's Trainer. These are the parts that 4.57 and 5.x have in common."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import inspect
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._base.patches import Function, Patches
+from .._base.guard import theirs
+from .._base.patches import Function, Patches, assign_item
 from .._base.versions import Missing, Tested
 
-TESTED = Tested("transformers", "5.17", "5.17")
+TESTED = Tested("transformers", "4.57", "5.17")
 
-_EPOCH_ARGUMENTS = ("train_dataloader", "epoch", "steps_in_epoch", "epochs_trained", "steps_trained_in_current_epoch")
+_NEEDED = """_inner_training_loop _load_callback_state _maybe_log_save_evaluate _evaluate _save_checkpoint _get_output_dir
+    _save_rng_state _load_rng_state set_initial_training_values state.save_to_json state.init_training_references"""
 
 
 def _loop_module() -> Any:
     return sys.modules["transformers.trainer"]
 
 
-def hook_trainer(
-    patches: Patches, trainer: Any, begin: Function, run_epoch: Function, save: Callable[[str], None]
-) -> None:
-    """`begin` gets the checkpoint to resume from, and may return the epoch and the batch at which to enter the loop.
-
-    `run_epoch` gets a function that runs an epoch on a loader, Trainer's loader, the epoch, the most batches that it
-    can have, and whether Trainer means to skip some. `save` gets a checkpoint's directory, once this rank has written
-    all of its files and before older checkpoints are removed.
-    """
-    TESTED.require(trainer, "_init_training_state _run_epoch _save_rng_state _load_rng_state state.save_to_json")
+def check(trainer: Any) -> None:
+    TESTED.require(trainer, _NEEDED)
     TESTED.require(_loop_module(), "skip_first_batches")
-    starting, running = inspect.signature(trainer._init_training_state), inspect.signature(trainer._run_epoch)
-    if "resume_from_checkpoint" not in starting.parameters or not set(_EPOCH_ARGUMENTS) <= set(running.parameters):
-        raise Missing(f"{TESTED.release} has no training loop of the known form")
-    unfinished = patches.enter_context(Patches(patches.guard))
 
-    def init_training_state(original: Function, *args: Any, **kwargs: Any) -> Any:
-        own = original(*args, **kwargs)
-        return begin(starting.bind(*args, **kwargs).arguments["resume_from_checkpoint"]) or own
 
-    def epoch(original: Function, *args: Any, **kwargs: Any) -> None:
-        given = running.bind(*args, **kwargs).arguments
-        own, number, most_batches, first, skipped = (given[name] for name in _EPOCH_ARGUMENTS)
-        skips = number == first and skipped > 0
-        run_epoch(lambda loader: original(**given | {"train_dataloader": loader}), own, number, most_batches, skips)
+class _Step(int):
+    """Trainer divides its step by the steps in an epoch to find where to go on. This gives it our answer."""
 
-    def save_rng_state(original: Function, output_dir: str) -> None:
-        def finish() -> None:
-            unfinished.close()
-            save(output_dir)
+    entry: tuple[int, int]
 
-        original(output_dir)
-        if trainer.args.should_save:  # its last file is trainer_state.json
-            unfinished.observe(trainer.state, "save_to_json", after=finish)
-        else:
-            finish()
+    def __floordiv__(self, _other: int) -> int:
+        return self.entry[0]
 
-    patches.wrap(trainer, "_init_training_state", init_training_state)
-    patches.wrap(trainer, "_run_epoch", epoch)
-    patches.wrap(trainer, "_save_rng_state", save_rng_state)
+    def __mod__(self, _other: int) -> int:
+        return self.entry[1]
+
+
+def hook_loop(
+    patches: Patches,
+    trainer: Any,
+    planned: Callable[[int], None],
+    begin: Callable[[str], tuple[int, int]],
+    after_step: Callable[[Callable[[], None], Any], None],
+) -> None:
+    """`planned` gets the steps in an epoch. `begin` gets the checkpoint, and returns the epoch and the steps made in it.
+
+    `after_step` gets a function that logs, evaluates and saves, and the sum of the losses.
+    """
+    checkpoints: list[str] = []
+
+    def loop(original: Function, *args: Any, **kwargs: Any) -> Any:
+        checkpoints[:] = [kwargs["resume_from_checkpoint"]]
+        return original(*args, **kwargs)
+
+    def plan(original: Function, *args: Any, **kwargs: Any) -> Any:
+        values = original(*args, **kwargs)
+        planned(values[1])
+        return values
+
+    def state_loaded() -> None:
+        state, step = trainer.state, _Step(trainer.state.global_step)
+        step.entry = begin(os.fspath(checkpoints[0]))
+        entering = patches.enter_context(Patches(patches.guard, always=True))
+        entering.observe(state, "init_training_references", before=entering.close)
+        assign_item(vars(state), "global_step", step, entering)
+
+    def report(original: Function, loss: Any, *args: Any, **kwargs: Any) -> None:
+        after_step(functools.partial(original, loss, *args, **kwargs), loss)
+
+    patches.wrap(trainer, "_inner_training_loop", loop)
+    patches.wrap(trainer, "set_initial_training_values", plan)
+    patches.observe(trainer, "_load_callback_state", after=state_loaded)
+    patches.wrap(trainer, "_maybe_log_save_evaluate", report)
 
 
 def skip_own_resume(patches: Patches, trainer: Any, loader: Any) -> None:
@@ -67,11 +85,78 @@ def skip_own_resume(patches: Patches, trainer: Any, loader: Any) -> None:
     patches.skip(trainer, "_load_rng_state")
 
 
-def loss_sums(trainer: Any) -> list[Any]:
-    """What Trainer's next line of log is averaged from."""
-    return [trainer._tr_loss.clone(), trainer._total_loss_scalar, trainer._globalstep_last_logged]
+def skip_evaluation(patches: Patches, trainer: Any) -> None:
+    patches.skip(trainer, "_evaluate")
 
 
-def set_loss_sums(trainer: Any, sums: list[Any]) -> None:
-    trainer._tr_loss.copy_(sums[0])
-    TESTED.assign(trainer, _total_loss_scalar=sums[1], _globalstep_last_logged=sums[2])
+# ---- The log.
+
+
+def loss_sum(trainer: Any) -> Any:
+    """As training begins: the tensor that the losses are added to. In 4.x it is a variable of the loop."""
+    frame = inspect.currentframe()
+    while frame and not hasattr(trainer, "_tr_loss"):
+        if frame.f_code.co_name == "_inner_training_loop" and "tr_loss" in frame.f_code.co_varnames:
+            return frame.f_locals["tr_loss"]
+        frame = frame.f_back
+    if not frame:
+        raise Missing(f"{TESTED.release} has no training loop of the known form")
+    return trainer._tr_loss
+
+
+def logged_sums(trainer: Any) -> list[Any]:
+    return [trainer._total_loss_scalar, trainer._globalstep_last_logged]
+
+
+def set_logged_sums(trainer: Any, total: float, step: int) -> None:
+    TESTED.assign(trainer, _total_loss_scalar=total, _globalstep_last_logged=step)
+
+
+# ---- Checkpoints.
+
+
+def directory_of_step(trainer: Any, parent: str) -> str:
+    return os.path.join(parent, f"checkpoint-{trainer.state.global_step}")
+
+
+def hook_saves(patches: Patches, trainer: Any, around: Function, complete: Callable[[str], None]) -> None:
+    """`around` gets a function that saves, and the checkpoint's directory.
+
+    `complete` gets the directory once this rank has written all of its files, and before older ones are removed.
+    """
+    unfinished = patches.enter_context(Patches(patches.guard))
+
+    def save(original: Function, model: Any, trial: Any, *args: Any, **kwargs: Any) -> None:
+        directory = directory_of_step(trainer, trainer._get_output_dir(trial=trial))
+        with unfinished:
+            around(functools.partial(original, model, trial, *args, **kwargs), directory)
+
+    def save_rng_state(original: Function, output_dir: str) -> None:
+        def finish() -> None:
+            unfinished.close()
+            complete(output_dir)
+
+        original(output_dir)
+        if trainer.args.should_save:  # its last file is trainer_state.json
+            unfinished.observe(trainer.state, "save_to_json", after=finish)
+        else:
+            finish()
+
+    patches.wrap(trainer, "_save_checkpoint", save)
+    patches.wrap(trainer, "_save_rng_state", save_rng_state)
+
+
+def save_checkpoint(trainer: Any, trial: Any) -> None:
+    theirs(trainer._save_checkpoint, trainer.model_wrapped, trial)
+
+
+@contextlib.contextmanager
+def saving_into(patches: Patches, trainer: Any, parent: str) -> Iterator[None]:
+    """A whole checkpoint, which is neither rotated, nor uploaded, nor taken for the best."""
+    never = type(trainer.args.save_strategy)("no")
+    settings = {"save_strategy": never, "save_only_model": False, "save_total_limit": None, "push_to_hub": False}
+    with Patches(patches.guard) as aside:
+        aside.skip(trainer, "_get_output_dir", parent)
+        for name, value in settings.items():
+            assign_item(vars(trainer.args), name, value, aside)
+        yield

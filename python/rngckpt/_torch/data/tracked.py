@@ -69,6 +69,7 @@ class Position:
     """
 
     tracker: Tracker
+    is_collective = False  # the ranks talk to each other as they iterate
     judges_lookahead = True  # false where a framework's loop does the fetching
 
     def __init__(

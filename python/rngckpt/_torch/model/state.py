@@ -171,7 +171,7 @@ class ModelState:
             if tensors.is_dense(buffer) and not (optional and buffer.nbytes > OPTIONAL_ROOM // 2):
                 key = f"buffer:{name}"
                 captured.data[key] = tree.encode(buffer)
-                captured.replicas.add(key)
+                captured.replicas.update([] if self._shards else [key])  # a sharded checkpoint has any rank's
                 captured.optional.update([key] * optional)
 
     # ---- Restoring.

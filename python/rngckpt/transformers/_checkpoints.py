@@ -1,0 +1,168 @@
+"""The checkpoints of one call of `train`: which to resume from, the states in Trainer's, and those of our own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .._base.errors import Error, describe
+from .._base.patches import Patches
+from .._native.run import Policy, Trait, Weight
+from .._runs import launch, traits
+from .._runs.launch import Launch
+from .._runs.own import OwnRun
+from .._runs.traits import literal, sample, trait
+from .._session.session import Session
+from .._session.snapshot import Snapshot
+from .._session.stores import MANIFEST_FILE, InDirectory
+from . import _compat
+
+_SETTINGS = """world_size seed data_seed num_train_epochs max_steps per_device_train_batch_size gradient_accumulation_steps
+    learning_rate weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm lr_scheduler_type lr_scheduler_kwargs
+    warmup_steps warmup_ratio optim optim_args label_smoothing_factor fp16 bf16 neftune_noise_alpha"""
+_OF_THIS_START = re.compile(r".*(token|_dir|run_name|local_rank|resume_from_checkpoint|distributed_state)")
+
+
+def _step_of(directory: Any) -> int:
+    found = re.fullmatch(r"checkpoint-(\d+)", Path(directory).name)
+    return int(found[1]) if found else -1
+
+
+def _traits(trainer: Any, given: str | None, outer: Launch) -> Iterator[Trait]:
+    model, arguments = trainer.model, trainer.args
+    drawn = Weight.DECISIVE if outer.seeded else Weight.DETAIL
+    tensors = (*model.named_parameters(), *model.named_buffers())
+    yield literal("resume_from_checkpoint", given, Weight.DECISIVE)
+    yield literal("the model's class", type(model).__qualname__, Weight.DECISIVE)
+    yield literal("the initial weights", [(name, sample(tensor)) for name, tensor in tensors], drawn)
+    yield from (literal(name, getattr(arguments, name, None), Weight.DECISIVE) for name in _SETTINGS.split())
+    for name, value in vars(arguments).items():
+        if name not in _SETTINGS.split() and not (name.startswith("_") or _OF_THIS_START.fullmatch(name)):
+            yield from traits.describe(name, [value] if hasattr(value, "__dict__") else value, Weight.DETAIL, drawn)
+    yield trait("output_dir", os.path.abspath(arguments.output_dir), Weight.HINT)
+    yield literal(
+        "the frozen parameters", [n for n, p in model.named_parameters() if not p.requires_grad], Weight.DETAIL
+    )
+    yield trait("the model's layers", torch.nn.Module.__repr__(model), Weight.DETAIL)
+    for name in ("model", "train_dataset", "data_collator"):
+        yield from traits.describe(name, getattr(trainer, name), Weight.DETAIL, drawn)
+    yield literal("the data's fingerprint", vars(trainer.train_dataset or arguments).get("_fingerprint"), Weight.HINT)
+    yield launch.source_of((model, trainer, trainer.train_dataset))
+
+
+class Checkpoints:
+    """A `trial` of a search for hyperparameters is left to its backend."""
+
+    def __init__(
+        self,
+        trainer: Any,
+        session: Session,
+        policy: Policy,
+        snapshot: Callable[[], Snapshot],
+        trial: Any,
+        patches: Patches,
+    ) -> None:
+        self.policy, self.run = policy, OwnRun(session, policy)
+        self.is_given = False  # the script has asked for a resume
+        self._trainer, self._session, self._snapshot = trainer, session, snapshot
+        self._trial, self._patches = trial, patches
+        self._is_aside = False
+        self._saved_step = -1
+        _compat.hook_saves(patches, trainer, self._around_save, self._complete)
+        patches.callback(self.run.close)
+
+    # ---- Choosing.
+
+    def choose(self, given: Any) -> Any:
+        """Collective. A checkpoint in the output folder is what the script takes for its newest, and we know better."""
+        self.is_given = bool(given)
+        if not self.policy.resumes or self._trial is not None:
+            return given
+        output = Path(self._trainer.args.output_dir).absolute()
+        is_latest = given is True or bool(given and Path(given).absolute().parent == output)
+        if given and is_latest and given is not True and not self._session.all(self._means_latest(given, output)):
+            is_latest = False
+        named = None if is_latest or not given else os.path.abspath(given)
+
+        def describe_run(outer: Launch) -> list[Trait]:
+            with self._session.generators().preserved():
+                return list(_traits(self._trainer, named, outer))
+
+        own = self.run.find(describe_run, bool(given), None, lambda _: None)
+        self._saved_step = _step_of(own) if own else -1
+        return own or given
+
+    @staticmethod
+    def _means_latest(given: Any, output: Path) -> bool:
+        """At a requeue, the command names what was the latest when it was submitted."""
+        newest = max(map(_step_of, output.glob("checkpoint-*")), default=-1)
+        return _step_of(given) >= newest or os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+
+    # ---- Trainer's own.
+
+    def _around_save(self, save: Callable[[], None], directory: str) -> None:
+        """A directory is complete while it has a manifest. The real run must not find a rehearsal's checkpoints."""
+        if self._is_aside or not self.policy.rehearsal:
+            if self._session.ranks.is_first():
+                Path(directory, MANIFEST_FILE).unlink(missing_ok=True)
+            save()
+
+    def _complete(self, directory: str) -> None:
+        if not self._is_aside:
+            self._add_states(directory)
+
+    def _add_states(self, directory: str) -> bool:
+        step, store = self._trainer.state.global_step, InDirectory(os.path.abspath(directory), self.run.record)
+        if is_saved := self._session.try_save(store, step, self._snapshot):
+            self._saved_step = step
+            self.run.saved()
+        return is_saved
+
+    # ---- Ours.
+
+    def save_own(self) -> None:
+        """Collective."""
+
+        def write(parent: str) -> None:
+            directory, failure = _compat.directory_of_step(self._trainer, parent), None
+            self._is_aside = True
+            try:
+                with self._session.generators().preserved(), _compat.saving_into(self._patches, self._trainer, parent):
+                    _compat.save_checkpoint(self._trainer, self._trial)
+            except Exception as error:
+                failure = describe(error)
+            finally:
+                self._is_aside = False
+            if not (self._session.all(failure is None) and self._add_states(directory)):
+                raise Error(failure or "another rank could not write its part")
+            for older in Path(parent).glob("checkpoint-*") if self.run.record else ():
+                if _step_of(older) != _step_of(directory):
+                    shutil.rmtree(older, ignore_errors=True)
+
+        if self.run.path and not self._session.guard.off:
+            self.run.write(write, records=True)
+
+    def save_for_stop(self) -> bool:
+        """Collective. Into the output folder, if the script keeps whole checkpoints there."""
+        arguments, self._saved_step = self._trainer.args, -1
+        if self.run.path and (arguments.save_strategy == "no" or arguments.save_only_model):
+            self.save_own()
+        else:
+            _compat.save_checkpoint(self._trainer, self._trial)
+        return self._session.all(self._saved_step >= 0)
+
+    def finish(self, is_done: bool) -> None:
+        """A run counts as finished only with a checkpoint of its last step."""
+        step = self._trainer.state.global_step
+        if self.run.every and self._saved_step != step and not self.policy.rehearsal:
+            self.save_own()
+        with contextlib.suppress(Error):
+            if self.run.path and is_done and self._saved_step == step:
+                self.run.set_finished(True)
