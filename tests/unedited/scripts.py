@@ -310,11 +310,11 @@ def fabric(options):
 
 def shard(net, mesh, tensor_parallel):
     from torch.distributed.fsdp import fully_shard
-    from torch.distributed.tensor import Replicate
-    from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+    from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-    if tensor_parallel:
-        parallelize_module(net, mesh, {"first": ColwiseParallel(output_layouts=Replicate())})
+    if tensor_parallel:  # no parameter may be replicated, since the ranks' streams differ
+        net.norm, net.last.bias = torch.nn.Identity(), None
+        parallelize_module(net, mesh, {"first": ColwiseParallel(), "last": RowwiseParallel()})
     else:
         fully_shard(net.first, mesh=mesh)
         fully_shard(net, mesh=mesh)

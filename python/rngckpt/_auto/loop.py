@@ -352,10 +352,12 @@ class Loop(Tracking):
         if self._resume:
             if self._resume.switches:
                 self.handle(lambda _: self._resume and self._resume.before_fetch(fetching))
-        elif is_first and fetching.position.label in self.training:
+        elif fetching.position.label in self.training:
             self._has_fetched = True
-            if fetching.calls > 1 and self.notes.is_wanted():
+            if is_first and fetching.calls > 1 and self.notes.is_wanted():
                 self.handle(lambda _: self.notes.fetches(fetching.position, fetching.calls - 1))
+            if fetching.calls > 1 and fetching.position.is_collective and self.notes.looks_out:
+                self.handle(lambda _: self.notes.fetches_ahead(is_first))
 
     def epoch_ended(self, position: Position) -> None:
         self._fetched = None if self._fetched is position else self._fetched

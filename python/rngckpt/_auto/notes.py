@@ -70,6 +70,7 @@ class Notes:
         self._records: dict[str, Record] = {}
         self._moments: collections.deque[Moment] = collections.deque(maxlen=_LAG)
         self._epoch: tuple[Snapshot, Place] | None = None  # as it began
+        self._ahead: States = {}
         self._gap_name = ""
         self._gap: dict[str, tuple[States, int]] = {}  # the events since the last step, each with torch's seed
         self._began, self._spent = time.monotonic(), 0.0
@@ -200,6 +201,11 @@ class Notes:
         if list(self._gap)[-1:] != [place.SAVE] or last != self._loop.known_generators().read():
             self._note(place.FETCH)
 
+    def fetches_ahead(self, is_first: bool) -> None:
+        """Accelerate's loader is about to draw for the batch after the one that it yields."""
+        is_noted = is_first and self._moments and self._moments[-1].name == self._name()
+        self._ahead = self._moments[-1].later["generators"] if is_noted else self._loop.known_generators().read()
+
     def remember(self, calls: int = 0, position: Position | None = None) -> None:
         """Without a `position`, the loop has no loader."""
         loop = self._loop
@@ -210,6 +216,7 @@ class Notes:
             later = Later(
                 calls=calls if entry is position or entry is None else entry.used,
                 generators=loop.known_generators().read(),
+                ahead=self._ahead if position and position.is_collective else {},
                 loaders={label: each.read(each.found()) for label, each in held.items()},
             )
             self._moments.append(Moment(self._name(), loop.step, loop.steps_done, later, epoch))

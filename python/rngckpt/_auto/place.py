@@ -28,6 +28,7 @@ class Later(TypedDict):
 
     calls: int  # of `next` so far
     generators: States
+    ahead: States  # as they were before the last of those calls, if the loader fetches ahead
     loaders: dict[str, States]  # the generators that each holds
 
 

@@ -293,7 +293,9 @@ class Resume:
             self._enter(position, part, told)
             fetching = Fetching(loop, loader, position, position.iterate(goes_on=False))
             if where["later"]:
-                self._switch_at(fetching, calls, self._catch_up, at_once=takes_up or skipped is not None)
+                if takes_up or skipped is not None:
+                    self._skip(fetching, calls, where["later"]["ahead"])
+                self.switches[label] = calls + 1, self._catch_up
             return fetching
         if where["entry"] or not (part and state and used) or (self._is_done and label not in loop.due):
             if where["entry"] or self._is_done or (self._arrived and loop.open_training_loaders()):
@@ -317,10 +319,11 @@ class Resume:
         """The script goes through the rest of an epoch which the saved run had left behind."""
         return None if skipped else Fetching(self._loop, loader, position, position.iterate())
 
-    def _switch_at(self, fetching: Fetching, calls: int, switch: Callable[[Fetching], None], at_once: bool) -> None:
-        if at_once:
-            fetching.calls = theirs(sum, (1 for _ in itertools.islice(fetching.source, calls)))
-        self.switches[fetching.position.label] = calls + 1, switch
+    def _skip(self, fetching: Fetching, calls: int, ahead: States) -> None:
+        fetching.calls = theirs(sum, (1 for _ in itertools.islice(fetching.source, max(calls - 1, 0))))
+        if calls > 1:
+            self._loop.generators().write(ahead)
+        fetching.calls += theirs(sum, (1 for _ in itertools.islice(fetching.source, min(calls, 1))))
 
     def before_fetch(self, fetching: Fetching) -> None:
         label = fetching.position.label

@@ -104,6 +104,9 @@ def replace(path: str, fill: Callable[[BinaryIO], object]) -> None:
 
 
 def copy(source: str, target: str) -> None:
+    if os.path.isdir(source):
+        shutil.copytree(source, target, copy_function=copy, dirs_exist_ok=True)
+        return
     with open(source, "rb") as file:
         replace(target, lambda into: shutil.copyfileobj(file, into))
 

@@ -15,7 +15,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from .errors import warn
 from .guard import Guard
+from .risks import Reason
 
 Function = Callable[..., Any]
 
@@ -143,14 +145,25 @@ class Patches(contextlib.ExitStack):
         self.wrap(owner, name, lambda *_, **__: result)
 
 
+class _Lasting:
+    @classmethod
+    def on_fault(cls) -> None:
+        warn(f"a resume of this run is not exact: {Reason.INTERNAL(str(cls.guard.fault))}")
+
+    guard: Guard
+
+
+_Lasting.guard = Guard(_Lasting.on_fault)
+
+
 @functools.cache
 def wrap_class(cls: Any, name: str, wrapper: Function) -> None:
-    """For a call that comes before any hook could name its object. It lasts, and a fault in it costs nothing."""
-    original = getattr(cls, name)
+    """For a call that comes before any hook could name its object. It lasts, and a fault in it costs a warning."""
+    original, guard = getattr(cls, name), _Lasting.guard
 
     @functools.wraps(original)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        return Guard().always(wrapper, original, *args, **kwargs)
+        return guard.always(wrapper, original, *args, **kwargs)
 
     setattr(cls, name, wrapped)
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Optional
 
 from .._base import files
@@ -23,6 +25,16 @@ LostOutput = Callable[[str], Optional[str]]
 
 class Requeued(SystemExit):
     """Ends the program, with status 0, once the job has been handed back to Slurm."""
+
+
+def directory_of_step(parent: str, step: int) -> str:
+    """A directory cannot be replaced at once, so each of a run's own has another name."""
+    return os.path.join(parent, f"checkpoint-{step}")
+
+
+def remove_other_steps(directory: str) -> None:
+    for other in set(Path(directory).parent.glob("checkpoint-*")) - {Path(directory)}:
+        shutil.rmtree(other, ignore_errors=True)
 
 
 class OwnRun:
@@ -99,7 +111,7 @@ class OwnRun:
         return run.checkpoint, None
 
     def write(self, write: Callable[[str], object], records: bool = False) -> None:
-        """Collective. Have `write` store a checkpoint at `path`, which it `records` or not. A failure costs one warning."""
+        """Collective. `write` stores a checkpoint at `path`, which it `records` or not. A failure costs a warning."""
         try:
             write(str(self.path))
             if self.record and not records:

@@ -57,7 +57,7 @@ def literal(name: str, value: Any, weight: Weight) -> Trait:
 
 def sample(array: Any) -> str:
     """The shape and some elements of a tensor or a NumPy array, from at most a few places in memory."""
-    if sys.modules["torch"].is_tensor(array) and not tensors.is_dense(array):
+    if sys.modules["torch"].is_tensor(array) and not tensors.is_dense(array := tensors.own_part(array)):
         return type(array).__name__
     shape = array.shape
     part = array[tuple(slice(None, None, max(1, size // round(_SAMPLES ** (1 / len(shape))))) for size in shape)]

@@ -19,7 +19,7 @@ from .._native.run import Run
 from . import restoring
 from .part import Part, Transaction
 from .snapshot import Saved, Snapshot, unpack
-from .stores import Store, checked_step
+from .stores import InShards, Store, checked_step
 
 AT_SAVE = "a resume from this checkpoint is not exact"
 AT_RESUME = "this resume is not exact"
@@ -197,10 +197,21 @@ class Session:
             if context.rank == 0:
                 everyones, values = self._gathered(context)
                 self.warn(AT_SAVE, *(self._labelled(*each, context) for each in everyones.items()), once=True)
-                try:
+                with self._recording():
                     store.finish(context, values)
-                except Error as error:
-                    self.warn("the job's record will not know of this checkpoint", str(error), once=True)
+
+    @contextlib.contextmanager
+    def _recording(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self.warn("the job's record will not know of this checkpoint", str(error), once=True)
+
+    def complete(self, store: InShards) -> None:
+        """Not collective."""
+        with process.this().lock, self._recording():
+            if self.ranks.is_first():
+                store.complete(self.ranks.context())
 
     def try_save(self, store: Store, step: Any, capture: Callable[[], Snapshot] | None = None) -> bool:
         """For a framework's save, which a failure of ours must not cost."""

@@ -114,17 +114,13 @@ def write_manifest(directory: str, text: str) -> None:
 
 
 class Inside(Store):
-    """Under two keys of a dictionary that is about to be written to `path`, or that was loaded from there.
+    """Under two keys of a dictionary that is about to be written to `path`, or that was loaded from there."""
 
-    A `sharded` checkpoint is a directory, which then gets each rank's data and a copy of the manifest.
-    """
-
+    holds_data = True
     room = 16 << 30  # rank 0 holds it in memory
 
-    def __init__(self, checkpoint: dict[str, Any], path: Any, run: Run | None = None, sharded: bool = False) -> None:
+    def __init__(self, checkpoint: dict[str, Any], path: Any, run: Run | None = None) -> None:
         self._checkpoint, self._path, self._run = checkpoint, path, run
-        self.directory = files.local_path(path) if sharded and path else None
-        self.holds_data = not self.directory
 
     def write(self, context: Context, step: int) -> None:
         self._checkpoint[MANIFEST] = context.save_memory(step, self._run)
@@ -133,9 +129,6 @@ class Inside(Store):
         """On rank 0: add every rank's data, and put the checkpoint on the job's record."""
         if values:
             self._checkpoint[RANK_DATA] = {digest: tensors.from_bytes(value) for digest, value in values.items()}
-        if self.directory:
-            with failing_to(f"write into {self.directory}"):
-                write_manifest(self.directory, self._checkpoint[MANIFEST])
         if isinstance(self._path, (str, os.PathLike)) and (local := files.local_path(self._path)):
             context.record(os.fsencode(local), self._run)
 
@@ -156,3 +149,34 @@ class Inside(Store):
         if not isinstance(found, dict):
             return super().values(rank)
         return lambda digest: tensors.to_bytes(found[digest]) if tensors.is_dense(found.get(digest)) else b""
+
+
+class InShards(Inside):
+    """The dictionary is written as a directory, into which each rank puts its own data.
+
+    The directory gets a copy of the manifest last, and is complete while it has one.
+    """
+
+    holds_data = False
+    directory: str
+
+    def __init__(self, checkpoint: dict[str, Any], directory: str, run: Run | None = None) -> None:
+        super().__init__(checkpoint, directory, run)
+        self.directory = directory
+        self._is_new = False
+
+    def finish(self, context: Context, values: dict[str, bytes]) -> None:
+        self._is_new = True
+
+    def take_over(self, entries: dict[str, Any], source: str, rank: int) -> None:
+        """The states of the checkpoint `source`."""
+        self._checkpoint.update(entries)
+        with contextlib.suppress(FileNotFoundError):
+            files.copy(os.path.join(source, _DATA_FILE % rank), os.path.join(self.directory, _DATA_FILE % rank))
+
+    def complete(self, context: Context) -> None:
+        """On rank 0, once the framework has written its files."""
+        with failing_to(f"write into {self.directory}"):
+            write_manifest(self.directory, self._checkpoint[MANIFEST])
+        if self._is_new:
+            context.record(os.fsencode(self.directory), self._run)

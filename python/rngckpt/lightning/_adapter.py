@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import os
+from pathlib import Path
 from typing import Any
 
 from .._base import files
 from .._base.errors import Error, describe
+from .._base.guard import theirs
 from .._base.patches import Function, Patches, assign_item
 from .._base.risks import Inexact, Reason
 from .._base.versions import note_if_newer
 from .._native import process
 from .._native.run import policy
-from .._runs.own import OwnRun
+from .._runs.own import OwnRun, directory_of_step, remove_other_steps
 from .._session.session import AT_SAVE, Session
 from .._session.snapshot import Saved, Snapshot
-from .._session.stores import MANIFEST, RANK_DATA, Inside
+from .._session.stores import MANIFEST, MANIFEST_FILE, RANK_DATA, InShards, Inside
 from .._torch import compat, writer
 from .._torch.objects import part as objects
 from .._torch.ranks import Ranks
@@ -29,12 +31,9 @@ from ._observer import FitObserver, generators_of, is_threaded
 from ._resume import Resume
 
 
-def _unsupported(trainer: Any, strategies: Any) -> str | None:
-    strategy = trainer.strategy
-    known = isinstance(strategy, (strategies.SingleDeviceStrategy, strategies.DDPStrategy))
-    if not known or isinstance(strategy, strategies.DeepSpeedStrategy) or "XLA" in type(strategy).__name__:
-        return type(strategy).__name__
-    return None if strategy.root_device.type in ("cpu", "cuda") else f"a device of type {strategy.root_device.type}"
+def _unsupported(trainer: Any) -> str | None:
+    kind = trainer.strategy.root_device.type
+    return None if kind in ("cpu", "cuda") else f"a device of type {kind}"
 
 
 class LightningAdapter:
@@ -53,6 +52,8 @@ class LightningAdapter:
         self.boundary: Boundary | None = None
         self._choice: Choice | None = None
         self._path: Any = None  # of the checkpoint that is being saved
+        self._shards: InShards | None = None  # and its store, if it is a directory
+        self._source: str | None = None  # the directory that `entries` are from
         self._resume: Resume | None = None
         self._loaded = self._had_finished = False
         self.entries: dict[str, Any] = {}  # of a checkpoint, while they still describe the run
@@ -62,7 +63,7 @@ class LightningAdapter:
         """Collective. False if rng-ckpt is off for this fit, which has been said."""
         with self.guard:
             loops = Loops(self.trainer)
-            if what := _unsupported(self.trainer, loops.package.strategies):
+            if what := _unsupported(self.trainer):
                 self.session.warn("a resume of this run is not exact", Reason.UNSUPPORTED(what))
                 return False
             if self.trainer.is_global_zero:
@@ -99,25 +100,42 @@ class LightningAdapter:
 
     def _note_path(self, original: Function, filepath: Any, *args: Any, **kwargs: Any) -> Any:
         """No hook is told a checkpoint's path."""
+        path, is_directory = filepath, self.observer.loops.saves_directories()
+        if is_directory:
+            path = theirs(self.trainer.strategy.broadcast, filepath)  # as the strategy does
+            if self.trainer.is_global_zero and (local := files.local_path(path)) and os.path.isdir(local):
+                Path(local, MANIFEST_FILE).unlink(missing_ok=True)
         with contextlib.ExitStack() as undo:
-            assign_item(vars(self), "_path", filepath, undo)
-            return original(filepath, *args, **kwargs)
+            assign_item(vars(self), "_path", path, undo)
+            assign_item(vars(self), "_shards", None, undo)
+            result = original(filepath, *args, **kwargs)
+            if self._shards:
+                self.session.complete(self._shards)
+        return result
+
+    def _directory(self, path: Any) -> str | None:
+        return files.local_path(path) if path and self.observer.loops.saves_directories() else None
 
     def save(self, checkpoint: dict[str, Any]) -> None:
         """Whatever goes wrong, the checkpoint is written."""
         observer, hook, entries = self.observer, self.observer.hooks.running, dict[str, Any]()
         resumable = bool(hook.name or observer.stopping_at or observer.final)  # exactly, that is
-        store = Inside(entries, self._path, self.run.record if resumable else None)
+        record, directory = self.run.record if resumable else None, self._directory(self._path)
+        self._shards = InShards(entries, directory, record) if directory else None
+        store = self._shards or Inside(entries, self._path, record)
         if self.entries and (not self._exception or observer.stopping_at):
-            entries = self.entries
+            if self._shards and self._source:
+                self._shards.take_over(self.entries, self._source, self.trainer.global_rank)
+            entries.update(self.entries)
         elif hook.name == _hooks.EXCEPTION or self._exception:
             self.session.skip_save(store, "it was saved on an exception, when ranks may be in different steps")
         elif self.session.try_save(store, checkpoint["global_step"], lambda: self._snapshot(hook, checkpoint)):
-            self.entries = entries if observer.stopping_at else {}
+            self.entries, self._source = entries if observer.stopping_at else {}, directory
             if resumable and isinstance(self._path, (str, os.PathLike)) and (path := files.local_path(self._path)):
                 self._count_unless_swapped(hook, path)
             if not (observer.stopping_at or observer.final):
                 self._watch_rest_of(hook)
+        self._shards = self._shards if entries else None
         checkpoint.update(entries)
 
     def _snapshot(self, hook: Hook, checkpoint: dict[str, Any]) -> Snapshot:
@@ -128,15 +146,26 @@ class LightningAdapter:
     def save_own(self, finished: bool = False) -> None:
         """Collective. Not `trainer.save_checkpoint`, whose barrier the other ranks would wait at after a failure."""
 
+        trainer, loops = self.trainer, self.observer.loops
+
         def write(path: str) -> None:
             with self.session.generators().preserved():
-                checkpoint = self.observer.loops.dump()
-            if self.trainer.is_global_zero:
-                checkpoint |= {_outputs.KEY: _outputs.note(self.observer.loops)} if finished else {}
-                writer.plugin_of(self.trainer.strategy).save_checkpoint(checkpoint, path)
+                checkpoint = loops.dump()
+            if trainer.is_global_zero and finished:
+                checkpoint[_outputs.KEY] = _outputs.note(loops)
+            if loops.saves_directories():
+                trainer.strategy.save_checkpoint(checkpoint, path)
+            elif trainer.is_global_zero:
+                writer.plugin_of(trainer.strategy).save_checkpoint(checkpoint, path)
+
+        def write_directory(parent: str) -> None:
+            directory = f"{directory_of_step(parent, trainer.global_step)}-{os.urandom(4).hex()}"  # rank 0's counts
+            self._note_path(write, directory)
+            if self.run.record:
+                remove_other_steps(directory)
 
         if self.run.path and not self.guard.off:
-            self.run.write(write)
+            self.run.write(write_directory if loops.saves_directories() else write, loops.saves_directories())
 
     def finish(self, signalled: bool) -> None:
         """Training has ended. `should_stop` may mean that it is done, or that it is to go on in another start."""
@@ -204,7 +233,10 @@ class LightningAdapter:
 
         self._loaded = True
         step = checkpoint.get("global_step")
-        saved = self.session.load(Inside(checkpoint, self.trainer.ckpt_path), None, check, said_step=step)
+        path = self.trainer.ckpt_path
+        self._source = files.local_path(path) if path and os.path.isdir(path) else None
+        store = InShards(checkpoint, self._source) if self._source else Inside(checkpoint, path)
+        saved = self.session.load(store, None, check, said_step=step)
         if saved and self._policy.site_default and not self.session.all(self._is_same_run(saved)):
             self.session.give_up(saved.entry.step, Reason.NEW_STAGE("another job saved it, from another seed"))
             saved = None

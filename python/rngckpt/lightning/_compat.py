@@ -202,6 +202,15 @@ class Loops:
         """What `fit` was given: loaders, or the module or data module that makes them."""
         return {stage: self.loop(stage)._data_source.instance for stage in ("train", "validation")}
 
+    def saves_directories(self) -> bool:
+        """Whether a checkpoint is a directory, to which every rank writes."""
+        strategy, stock = self.trainer.strategy, self.package.strategies
+        if isinstance(strategy, stock.FSDPStrategy):
+            return bool(strategy._state_dict_type == "sharded")
+        if isinstance(strategy, getattr(stock, "ModelParallelStrategy", ())):
+            return bool(strategy._save_distributed_checkpoint)
+        return isinstance(strategy, stock.DeepSpeedStrategy)
+
     def dump(self) -> Any:
         return theirs(self.trainer._checkpoint_connector.dump_checkpoint, False)
 

@@ -171,7 +171,8 @@ class FitObserver:
     def weights(self) -> str:
         """Enough to show that a hook has swapped in averaged weights, or that validation moves a buffer."""
         module = self.trainer.lightning_module
-        shared = (*module.parameters(), *(module.buffers() if self.trainer.is_global_zero else ()))
+        parameters = map(tensors.own_part, self.model.parameters().values() if self.model else module.parameters())
+        shared = (*parameters, *(module.buffers() if self.trainer.is_global_zero else ()))
         # torch cannot add up 8-bit floats.
         dense = (tensor.detach() for tensor in shared if tensors.is_dense(tensor) and tensor.element_size() > 1)
         sums = [

@@ -11,14 +11,17 @@ from typing import Any
 import torch
 
 from .._base import files
+from .._session.stores import MANIFEST_FILE
 from ._compat import Loops
 
 KEY = "rng_ckpt_outputs"
 
+_REST = "meta.pt"  # all but the weights and the optimizers, in a directory that is not DeepSpeed's
 _TAIL = 1 << 16  # a zip file ends with its members' checksums
 
 
 def _stamp(path: str) -> str | None:
+    path = os.path.join(path, MANIFEST_FILE) if os.path.isdir(path) else path
     with contextlib.suppress(OSError), open(path, "rb") as file:
         file.seek(max(os.fstat(file.fileno()).st_size - _TAIL, 0))
         return hashlib.sha256(file.read()).hexdigest()
@@ -42,7 +45,8 @@ def note(loops: Loops) -> dict[str, Any]:
 
 def bring(loops: Loops, checkpoint: str) -> str | None:
     """On rank 0: put a finished fit's tables where this start's loggers have theirs. Return a file that is lost."""
-    outputs = torch.load(checkpoint, "cpu", weights_only=False, mmap=True).get(KEY, {})
+    file = os.path.join(checkpoint, _REST) if os.path.isdir(checkpoint) else checkpoint
+    outputs = torch.load(file, "cpu", weights_only=False, mmap=True).get(KEY, {}) if os.path.exists(file) else {}
     for path, stamp in outputs.get("best", {}).items():
         if _stamp(path) != stamp:
             return str(path)

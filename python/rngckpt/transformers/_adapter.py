@@ -56,7 +56,8 @@ class Place(TypedDict, total=False):
 @functools.cache
 def _accept_numbered_cpus() -> None:
     """On several CPU ranks Trainer loads its optimizer onto "cpu:0", a device that torch.load does not know."""
-    torch.serialization.register_package(11, lambda _: None, lambda data, at: data if at.startswith("cpu:") else None)
+    priority = 10.37  # torch cannot sort two of the same
+    torch.serialization.register_package(priority, lambda _: None, lambda data, at: data if at[:4] == "cpu:" else None)
 
 
 def train(original: Function, trainer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -79,8 +80,8 @@ class TrainerAdapter:
         self._patches = Patches(self.session.guard)
         self._evaluation: dict[str, TrackedLoader] = {}
         self._reset()
-        _accept_numbered_cpus()
         with self.session.guard:
+            _accept_numbered_cpus()
             _compat.check(trainer)
             self._patches.wrap(trainer, "get_eval_dataloader", self._evaluation_loader)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,16 +16,17 @@ from .._base.patches import Patches
 from .._native.run import Policy, Trait, Weight
 from .._runs import launch, traits
 from .._runs.launch import Launch
-from .._runs.own import OwnRun
+from .._runs.own import OwnRun, directory_of_step, remove_other_steps
 from .._runs.traits import literal, sample, trait
 from .._session.session import Session
 from .._session.snapshot import Snapshot
 from .._session.stores import MANIFEST_FILE, InDirectory
 from . import _compat
 
-_SETTINGS = """world_size seed data_seed num_train_epochs max_steps per_device_train_batch_size gradient_accumulation_steps
-    learning_rate weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm lr_scheduler_type lr_scheduler_kwargs
-    warmup_steps warmup_ratio optim optim_args label_smoothing_factor fp16 bf16 neftune_noise_alpha"""
+_SETTINGS = """world_size seed data_seed num_train_epochs max_steps per_device_train_batch_size learning_rate
+    gradient_accumulation_steps weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm lr_scheduler_type
+    lr_scheduler_kwargs warmup_steps warmup_ratio optim optim_args label_smoothing_factor fp16 bf16
+    neftune_noise_alpha"""
 _OF_THIS_START = re.compile(r".*(token|_dir|run_name|local_rank|resume_from_checkpoint|distributed_state)")
 
 
@@ -131,7 +131,7 @@ class Checkpoints:
         """Collective."""
 
         def write(parent: str) -> None:
-            directory, failure = _compat.directory_of_step(self._trainer, parent), None
+            directory, failure = directory_of_step(parent, self._trainer.state.global_step), None
             self._is_aside = True
             try:
                 with self._session.generators().preserved(), _compat.saving_into(self._patches, self._trainer, parent):
@@ -142,9 +142,8 @@ class Checkpoints:
                 self._is_aside = False
             if not (self._session.all(failure is None) and self._add_states(directory)):
                 raise Error(failure or "another rank could not write its part")
-            for older in Path(parent).glob("checkpoint-*") if self.run.record else ():
-                if _step_of(older) != _step_of(directory):
-                    shutil.rmtree(older, ignore_errors=True)
+            if self.run.record:
+                remove_other_steps(directory)
 
         if self.run.path and not self._session.guard.off:
             self.run.write(write, records=True)

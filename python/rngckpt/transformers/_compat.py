@@ -13,11 +13,13 @@ from typing import Any
 from .._base.guard import theirs
 from .._base.patches import Function, Patches, assign_item
 from .._base.versions import Missing, Tested
+from .._runs.own import directory_of_step
 
 TESTED = Tested("transformers", "4.57", "5.17")
 
-_NEEDED = """_inner_training_loop _load_callback_state _maybe_log_save_evaluate _evaluate _save_checkpoint _get_output_dir
-    _save_rng_state _load_rng_state set_initial_training_values state.save_to_json state.init_training_references"""
+_NEEDED = """_inner_training_loop _load_callback_state _maybe_log_save_evaluate _evaluate _save_checkpoint
+    _get_output_dir _save_rng_state _load_rng_state set_initial_training_values state.save_to_json
+    state.init_training_references"""
 
 
 def _loop_module() -> Any:
@@ -48,7 +50,7 @@ def hook_loop(
     begin: Callable[[str], tuple[int, int]],
     after_step: Callable[[Callable[[], None], Any], None],
 ) -> None:
-    """`planned` gets the steps in an epoch. `begin` gets the checkpoint, and returns the epoch and the steps made in it.
+    """`planned` gets the steps in an epoch. `begin` gets the checkpoint, and returns the epoch and its steps so far.
 
     `after_step` gets a function that logs, evaluates and saves, and the sum of the losses.
     """
@@ -115,10 +117,6 @@ def set_logged_sums(trainer: Any, total: float, step: int) -> None:
 # ---- Checkpoints.
 
 
-def directory_of_step(trainer: Any, parent: str) -> str:
-    return os.path.join(parent, f"checkpoint-{trainer.state.global_step}")
-
-
 def hook_saves(patches: Patches, trainer: Any, around: Function, complete: Callable[[str], None]) -> None:
     """`around` gets a function that saves, and the checkpoint's directory.
 
@@ -127,7 +125,7 @@ def hook_saves(patches: Patches, trainer: Any, around: Function, complete: Calla
     unfinished = patches.enter_context(Patches(patches.guard))
 
     def save(original: Function, model: Any, trial: Any, *args: Any, **kwargs: Any) -> None:
-        directory = directory_of_step(trainer, trainer._get_output_dir(trial=trial))
+        directory = directory_of_step(trainer._get_output_dir(trial=trial), trainer.state.global_step)
         with unfinished:
             around(functools.partial(original, model, trial, *args, **kwargs), directory)
 

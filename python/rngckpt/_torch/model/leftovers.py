@@ -61,7 +61,8 @@ class Leftovers:
 
     def _accumulated(self, parameter: Any) -> None:
         before, self._after_step = self._after_step, None
-        is_kept = before and before[0]() is parameter.grad and compat.version(parameter.grad) == before[1] + 1
+        # FSDP adds to a gradient without counting that as a write.
+        is_kept = before and before[0]() is parameter.grad and compat.version(parameter.grad) <= before[1] + 1
         if self._has_stepped and (model := self._model()):
             model.keeps_gradients = bool(model.keeps_gradients or is_kept)
 
