@@ -67,7 +67,7 @@ suite_cli() {
 }
 
 # Files of tests/cluster that need Python.
-python_bats=("$root"/tests/cluster/{lightning,launchers,resume}.bats)
+python_bats=("$root"/tests/cluster/{lightning,launchers,resume,unedited}.bats)
 
 suite_cluster() {
     local file files=()
@@ -94,18 +94,27 @@ suite_network() {
         - "$root" "$full"
 }
 
-# run_pytest PYTHON [OPTION...]
+# run_pytest PYTHON FOLDER [OPTION...]
 run_pytest() {
     local marks="not full"
     [[ ! $full ]] || marks=
     build_and_install
     env -C "$root" PATH="$prefix/bin:$PATH" PYTHONPATH="$root/python" RNGCKPT_LIBRARY="$prefix/lib/librngckpt.so.0" \
-        OMP_NUM_THREADS=1 "$1" -m pytest -q --numprocesses=logical --maxprocesses=4 -m "$marks" "${@:2}" tests/python
+        OMP_NUM_THREADS=1 "$1" -m pytest -q --numprocesses=logical --maxprocesses=4 -m "$marks" "${@:3}" "tests/$2"
 }
 
 suite_python() {
     need_python
-    run_pytest "$(test_python)"
+    run_pytest "$(test_python)" python
+}
+
+# Scripts that never name rng-ckpt, and those for Trainer also on Transformers 4.
+suite_unedited() {
+    need_python
+    run_pytest "$(test_python)" unedited
+    [[ ! ${RNGCKPT_PYTHON:-} ]] || return 0
+    make_python transformers4
+    RNGCKPT_TEST_ABSENT="lightning torchdata" run_pytest "$cache/python-transformers4/bin/python" unedited/test_trainer.py
 }
 
 # The oldest supported Python and Lightning.
@@ -118,13 +127,17 @@ suite_oldest() {
     make_python oldest
     local some=(-k "test_golden or test_resume or test_stop or test_tree or test_writer or test_generators")
     [[ ! $full ]] || some=()
-    run_pytest "$cache/python-oldest/bin/python" "${some[@]}"
+    run_pytest "$cache/python-oldest/bin/python" python "${some[@]}"
+    [[ $full ]] || some=(-k "epochs_end or test_golden or test_harmless")
+    RNGCKPT_TEST_ABSENT="accelerate transformers lightning torchdata fsdp2" \
+        run_pytest "$cache/python-oldest/bin/python" unedited "${some[@]}"
 }
 
 # The newest releases of the frameworks, in place of the pinned ones.
 suite_latest() {
     make_python latest
-    run_pytest "$cache/python-latest/bin/python"
+    run_pytest "$cache/python-latest/bin/python" python
+    run_pytest "$cache/python-latest/bin/python" unedited
 }
 
 # Python jobs on the local cluster.
@@ -146,7 +159,7 @@ dev_test() {
         shift
     fi
     suites=("$@")
-    (($#)) || suites=(unit sanitize fuzz ${full:+dist} cli cluster network python oldest jobs wheel)
+    (($#)) || suites=(unit sanitize fuzz ${full:+dist} cli cluster network python unedited oldest jobs wheel)
     for suite in "${suites[@]}"; do
         declare -F "suite_$suite" >/dev/null || die "there is no suite $suite; see ./dev --help"
     done

@@ -27,7 +27,7 @@ need_cluster_packages() {
 
 conda_tool() { command -v micromamba || command -v mamba || command -v conda; }
 
-# make_python tested|oldest|latest: into the cache, unless it is there with the same list of packages.
+# make_python NAME: the packages of etc/python/NAME.txt into the cache, unless they are there. `latest` has no list.
 make_python() {
     local home=$cache/python-$1 tool wanted
     mapfile -t wanted < <(grep -v '^#' "$root/etc/python/${1/latest/tested}.txt")

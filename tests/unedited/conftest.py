@@ -22,7 +22,6 @@ PACKAGES = {
     "transformers": ["transformers.trainer", "rngckpt.transformers"],
     "lightning": ["lightning.pytorch", "lightning.fabric"],
     "torchdata": ["torchdata.stateful_dataloader"],
-    "timm": ["timm.data"],
 }
 ABSENT = os.environ.get("RNGCKPT_TEST_ABSENT", "").split()
 

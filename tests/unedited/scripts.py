@@ -9,7 +9,6 @@ import hashlib
 import itertools
 import os
 import random
-import shutil
 import sys
 import time
 from pathlib import Path
@@ -477,7 +476,6 @@ def main():
     start = f"{os.environ['SLURM_JOB_ID']}-{os.environ.get('SLURM_RESTART_COUNT', '0')}"
     os.environ.update(RANK=str(number), LOCAL_RANK=str(number), WORLD_SIZE=str(count))
     dist.init_process_group("gloo", f"file://{Path.cwd()}/store-{start}", rank=number, world_size=count)
-    shutil.rmtree("partial", ignore_errors=True)
     result = globals()[sys.argv[1]](options)
     if number == 0:
         Path("result").write_text(result)

@@ -5,13 +5,14 @@ import contextlib
 import dataclasses
 import os
 import sys
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-import scripts
 import torch.distributed as dist
 
 import ranks
+import scripts
 
 
 class Start(NamedTuple):
@@ -19,9 +20,15 @@ class Start(NamedTuple):
     said: list  # rng-ckpt's lines
 
 
+def _show(message, _category, _filename, _lineno, file=None, line=None):
+    """pytest would keep the warning to itself."""
+    print(message, file=file or sys.stderr)
+
+
 def _rank(rank, function, options):
     atexit._clear()
     sys.argv = ["train.py"]
+    warnings.showwarning = _show
     with open(f"log-{rank}", "w") as log, contextlib.redirect_stderr(log), contextlib.redirect_stdout(log):
         try:
             ending = function(options)

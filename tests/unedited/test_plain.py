@@ -1,11 +1,11 @@
 """Plain PyTorch scripts that save and load for themselves."""
 
 import pytest
+
+import ranks
 import scripts
 import starts
 from scripts import Options
-
-import ranks
 
 EPOCH_END = {
     "one process": (1, Options(dies=10)),

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
+
 import scripts
 import starts
 from scripts import Options

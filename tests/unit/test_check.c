@@ -221,6 +221,61 @@ static void bad_arguments_are_refused(void **state)
     rngckpt_close(rank.ctx);
 }
 
+static char reference[4096];
+
+static void share(rank_t *rank)
+{
+    rngckpt_buffer_t text;
+    if (rank->rank + 1 == plan.silent || rngckpt_save_apart(rank->ctx, "ab-1", SAVED, 0, &rank->err))
+        return;
+    if (!rank->rank && !rngckpt_confirm_apart(rank->ctx, &text, &rank->err))
+        text_format(reference, sizeof reference, "%.*s", (int)text.size, (const char *)text.data);
+}
+
+static void join(rank_t *rank)
+{
+    rngckpt_settle_apart(rank->ctx, "ab-1", 1, &rank->err);
+}
+
+static void fetch_share(rank_t *rank)
+{
+    const rngckpt_entry_t *entry = NULL;
+    rank->value = 0;
+    if (!rngckpt_fetch_apart(rank->ctx, reference, strlen(reference), &entry, &rank->err) && entry->step == SAVED)
+        memcpy(&rank->value, entry->states[0].data, sizeof rank->value);
+}
+
+static void each_rank_finds_its_share_before_and_after_they_are_joined(void **state)
+{
+    (void)state;
+    static rank_t ranks[RANKS];
+    plan = (struct plan){0};
+    ranks_run(ranks, RANKS, share);
+    for (int joined = 0; joined < 2; joined++) {
+        assert_int_equal(access("state/default.states/ab-1.rng.json", F_OK) == 0, joined);
+        assert_int_equal(access("state/default.states/ab-1.rank-1.json", F_OK) == 0, !joined);
+        ranks_run(ranks, RANKS, fetch_share);
+        for (uint32_t rank = 0; rank < RANKS; rank++)
+            assert_int_equal(ranks[rank].value, 100 + rank);
+        ranks_run(ranks, RANKS, join);
+    }
+}
+
+static void a_share_that_is_missing_or_damaged_fails_only_its_rank(void **state)
+{
+    (void)state;
+    static rank_t ranks[RANKS];
+    plan = (struct plan){.silent = 3};
+    ranks_run(ranks, RANKS, share);
+    edit_text("state/default.states/ab-1.rank-1.json", "\"step\":10", "\"step\":11");
+    ranks_run(ranks, RANKS, join);
+    assert_int_not_equal(ranks[0].err.code, 0);
+    ranks_run(ranks, RANKS, fetch_share);
+    assert_int_equal(ranks[0].value, 100);
+    assert_int_equal(ranks[1].err.code, RNGCKPT_ERR_DAMAGED);
+    assert_int_equal(ranks[2].err.code, RNGCKPT_NONE);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -232,6 +287,8 @@ int main(void)
         TEST(a_generator_that_takes_only_some_of_its_state_is_named),
         TEST(the_logs_of_a_thousand_ranks_stay_under_100_mb),
         TEST(bad_arguments_are_refused),
+        TEST(each_rank_finds_its_share_before_and_after_they_are_joined),
+        TEST(a_share_that_is_missing_or_damaged_fails_only_its_rank),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

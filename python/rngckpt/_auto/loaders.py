@@ -45,7 +45,7 @@ class Followed:
                 inspect.unwrap(type(loader).__iter__) if kind else compat.own_iter(loader),
             )
             self._positions[id(loader)] = self._loop.loaders[label] = position
-            weakref.finalize(loader, self._forget, id(loader)).atexit = False
+            weakref.finalize(loader, self._forget, id(loader)).atexit = False  # type: ignore[misc]
         return self._positions[id(loader)]
 
     def _forget(self, key: int) -> None:
@@ -122,7 +122,7 @@ class Fetching:
 
     def __getattr__(self, name: str) -> Any:
         """Those of the loader's own iterator."""
-        inner = vars(self).get("source")
+        inner: Any = vars(self).get("source")
         while type(inner).__module__.startswith("rngckpt"):
             inner = inner.iterator
         return getattr(inner, name)

@@ -173,8 +173,11 @@ class Loop(Tracking):
 
     def close(self) -> None:
         """A framework, or the program itself, takes over."""
-        for each in (self.checks, *self.models, *(replica.buckets for replica in self.replicas)):
-            each.close()
+        self.checks.close()
+        for model in self.models:
+            model.close()
+        for replica in self.replicas:
+            replica.buckets.close()
         self.models, self._resume, self._known = [], None, None
         vars(self).pop("board", None)
         vars(self).pop("notes", None)
@@ -202,7 +205,7 @@ class Loop(Tracking):
             self.checks.known.add(optimizer)
             self.checks.watch()
             self._known = None
-            weakref.finalize(optimizer, self._drop_unused).atexit = False
+            weakref.finalize(optimizer, self._drop_unused).atexit = False  # type: ignore[misc]
         self.weights_loaded()
 
     def _drop_unused(self) -> None:
@@ -349,9 +352,9 @@ class Loop(Tracking):
 
     def before_fetch(self, fetching: Fetching) -> None:
         is_first, self._fetched = not self._has_fetched, fetching.position
-        if self._resume:
-            if self._resume.switches:
-                self.handle(lambda _: self._resume and self._resume.before_fetch(fetching))
+        if resume := self._resume:
+            if resume.switches:
+                self.handle(lambda _: resume.before_fetch(fetching))
         elif fetching.position.label in self.training:
             self._has_fetched = True
             if is_first and fetching.calls > 1 and self.notes.is_wanted():

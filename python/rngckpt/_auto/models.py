@@ -55,7 +55,7 @@ class Replica:
         self.buckets = BucketLayout(weakref.proxy(ddp))
         self.size: int = ddp.process_group.size()
         self.synced = {id(layer) for layer in ddp.module.modules() if ddp.broadcast_buffers}
-        weakref.finalize(ddp, on_end, self).atexit = False
+        weakref.finalize(ddp, on_end, self).atexit = False  # type: ignore[misc]
 
 
 class FoundModel(TrackedModel):

@@ -285,7 +285,7 @@ class Resume:
         self.rebuild_buckets(is_due=True)
         part, told = (self._saved.parts or {}).get(label), self._told(position)
         state = part.state if part and not part.state["ended"] else None
-        used = state["used"] - position.held_in(part) if state and part else 0
+        used: int = state["used"] - position.held_in(part) if state and part else 0
         if label == where["entry"]:
             calls = where["later"]["calls"] if where["later"] else 0
             if (takes_up and not calls) or skipped not in (None, 0, calls):

@@ -46,10 +46,12 @@ def is_record_class(cls: Any) -> bool:
     return simple and not is_layer and (dataclasses.is_dataclass(cls) or not is_installed(cls.__module__))
 
 
-@functools.lru_cache(1024)
-def slots(cls: type) -> dict[str, Any]:
+def _slots(cls: type) -> dict[str, Any]:
     own = (vars(base) for base in cls.__mro__ if "__slots__" in vars(base))
     return {name: each for names in own for name, each in names.items() if type(each) is types.MemberDescriptorType}
+
+
+slots: Callable[[type], dict[str, Any]] = functools.lru_cache(1024)(_slots)
 
 
 def attributes(thing: Any) -> dict[str, Any]:

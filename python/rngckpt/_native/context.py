@@ -61,7 +61,7 @@ def _digests(digests: Sequence[Digest]) -> Any:
 _warn = library.WARN(lambda _arg, text: warn(text.decode(errors="replace").removeprefix("rng-ckpt: ")))
 
 
-@library.VERDICT
+@library.VERDICT  # type: ignore[untyped-decorator]
 def _verdict(_arg: Any, fine: int, text: bytes) -> None:
     advice = f". {Context.advice}" if Context.advice and not fine else ""
     say_verdict(text.decode(errors="replace") + advice, bool(fine))

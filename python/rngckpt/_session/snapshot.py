@@ -85,7 +85,8 @@ class Snapshot:
         self, digests: Digests, first: Digests, store: Store, rank: int, world_size: int
     ) -> tuple[States, dict[str, bytes], list[Risk]]:
         """The entry's states, the values for rank 0 to store, and the risks. `first` are rank 0's digests."""
-        parts, kept, values, dropped, used = self._parts or {}, {}, {}, [], 0
+        parts, kept, dropped, used = self._parts or {}, {}, [], 0
+        values: dict[str, bytes] = {}
         own: dict[str, bytes] = {}  # for this rank's file
         for part, name in sorted(digests, key=lambda key: key[1] in parts[key[0]].optional):
             digest, value, optional = digests[part, name], parts[part].data[name], name in parts[part].optional

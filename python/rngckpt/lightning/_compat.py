@@ -207,7 +207,7 @@ class Loops:
         strategy, stock = self.trainer.strategy, self.package.strategies
         if isinstance(strategy, stock.FSDPStrategy):
             return bool(strategy._state_dict_type == "sharded")
-        if isinstance(strategy, getattr(stock, "ModelParallelStrategy", ())):
+        if hasattr(stock, "ModelParallelStrategy") and isinstance(strategy, stock.ModelParallelStrategy):
             return bool(strategy._save_distributed_checkpoint)
         return isinstance(strategy, stock.DeepSpeedStrategy)
 

@@ -45,8 +45,8 @@ def note(loops: Loops) -> dict[str, Any]:
 
 def bring(loops: Loops, checkpoint: str) -> str | None:
     """On rank 0: put a finished fit's tables where this start's loggers have theirs. Return a file that is lost."""
-    file = os.path.join(checkpoint, _REST) if os.path.isdir(checkpoint) else checkpoint
-    outputs = torch.load(file, "cpu", weights_only=False, mmap=True).get(KEY, {}) if os.path.exists(file) else {}
+    rest = os.path.join(checkpoint, _REST) if os.path.isdir(checkpoint) else checkpoint
+    outputs = torch.load(rest, "cpu", weights_only=False, mmap=True).get(KEY, {}) if os.path.exists(rest) else {}
     for path, stamp in outputs.get("best", {}).items():
         if _stamp(path) != stamp:
             return str(path)

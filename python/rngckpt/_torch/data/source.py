@@ -63,7 +63,7 @@ class Source:
         return self._loader()
 
     def iterate(self) -> Iterator[Any]:
-        return self._iterate(self.loader)  # type: ignore[no-any-return]
+        return self._iterate(self.loader)
 
     @property
     def sampler_attribute(self) -> str:

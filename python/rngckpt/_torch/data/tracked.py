@@ -101,7 +101,7 @@ class Position:
 
     def open(self) -> Iterator[Any]:
         """The loader's own iterator."""
-        return (self._own_iter or iter)(self.loader)  # type: ignore[no-any-return]
+        return (self._own_iter or iter)(self.loader)
 
     @property
     def is_open(self) -> bool:

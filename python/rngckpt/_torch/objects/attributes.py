@@ -207,7 +207,7 @@ class Attributes:
     # ---- Restoring.
 
     def has_seed_of(self, saved: Stored) -> bool:
-        return saved["seed"] == self._seed
+        return bool(saved["seed"] == self._seed)
 
     def compare(self, saved: Stored, is_own_run: bool = False) -> None:
         """Find what the user has changed. In a job's own run that is nothing which the set-up makes."""

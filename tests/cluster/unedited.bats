@@ -1,0 +1,43 @@
+#!/usr/bin/env bats
+# A script of each kind that never names rng-ckpt, on three ranks, is killed and requeued.
+# shellcheck disable=SC2154
+
+load helpers
+
+script=$source_root/tests/unedited/scripts.py
+export OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo MASTER_ADDR=127.0.0.1
+
+all_wait_or_have_ended() { [[ -e waiting-0 && -e waiting-1 && -e waiting-2 ]] || job_has_ended "$id"; }
+
+# is_exact KIND OPTION...: the uninterrupted run and the control, which goes on from the same files, have no flag.
+is_exact() {
+    mkdir flag && cd flag || return
+    id=$(submit -N3 --rng-ckpt "srun python $script $* dies=11 || { scontrol requeue \$SLURM_JOB_ID; sleep 60; }")
+    wait_until all_wait_or_have_ended
+    cp -a . ../control
+    scancel --signal=KILL "$id.0"
+    finish "$id"
+    expect "$(restarts_of "$id")" 1
+    expect "$(count '^rng-ckpt: resumed from step [0-9]*: verified (.* on 3 ranks)$' job.out)" 1
+    rng-ckpt status "rng-ckpt-$id"
+
+    cd .. && mkdir whole
+    srun -N3 --chdir=whole python "$script" "$@" >whole.out 2>&1
+    srun -N3 --chdir=control python "$script" "$@" "style='resumes'" >control.out 2>&1
+    expect "$(<flag/result)" "$(<whole/result)"
+    [[ -s control/result && $(<control/result) != "$(<whole/result)" ]]
+}
+
+@test "a plain script that saves on rank 0 at each epoch's end" {
+    is_exact plain validate=True workers=1 persistent=True
+}
+
+@test "a plain script with fully_shard" { is_exact sharded every=4; }
+
+@test "an Accelerate script that calls skip_first_batches" { is_exact accelerate every=4; }
+
+@test "a Fabric script" { is_exact fabric every=4; }
+
+@test "a Trainer script that names no checkpoint" { is_exact trainer every=4; }
+
+@test "a Lightning script under ModelParallelStrategy that names no checkpoint" { is_exact lightning every=4; }
