@@ -227,7 +227,7 @@ def tracks_itself(options):
     net = Net()
     scripts.seed(scripts.rank())
     optimizer, step = torch.optim.Adam(net.parameters()), 0
-    model = torch.nn.parallel.DistributedDataParallel(net)
+    model = torch.nn.parallel.DistributedDataParallel(net) if scripts.size() > 1 else net
     model, loader = rngckpt.pytorch.track(model, scripts.loaders(options)[0])
     if os.path.exists("last.pt"):
         state = torch.load("last.pt")
@@ -243,10 +243,18 @@ def tracks_itself(options):
                 rngckpt.save("last.pt", step)
                 if scripts.rank() == 0:
                     scripts.write({"model": net.state_dict(), "optimizer": optimizer.state_dict(), "step": step})
-                dist.barrier()
+                if scripts.size() > 1:
+                    dist.barrier()
     return scripts.ending(net)
 
 
 def test_the_flag_and_track_together_do_it_once():
     starts.assert_exact(tracks_itself, Options(dies=11, every=4), 2, control=False)
     assert not Path("job/job/default.states").exists()
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_script_that_has_been_given_the_advised_lines_goes_on_from_its_earlier_checkpoint(size):
+    starts.start(scripts.plain, Options(dies=11, every=4), size)
+    resumed = starts.start(tracks_itself, Options(every=4), size, restart=1)
+    assert None not in resumed.endings and "not exact" in " ".join(resumed.said)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Optional, TypedDict
 
 from .._native.context import States
+from .._session.snapshot import PLACE
 
-NAME = "rngckpt.place"
+NAME = PLACE
 
 SAVE = "the save"
 STEP = "the step"

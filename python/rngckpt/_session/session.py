@@ -18,7 +18,7 @@ from .._native.context import Context, Digest, States
 from .._native.run import Run
 from . import restoring
 from .part import Part, Transaction
-from .snapshot import Saved, Snapshot, unpack
+from .snapshot import PLACE, Saved, Snapshot, unpack
 from .stores import InShards, Store, checked_step
 
 AT_SAVE = "a resume from this checkpoint is not exact"
@@ -273,6 +273,9 @@ class Session:
         saved = Saved(store.fetch(context, number), None, [], [])
         with self._locally(context):
             saved = unpack(saved.entry, store, context.rank)
+        if PLACE in saved.entry.states:  # its parts have other names than the program's
+            risk = Reason.NEW_STAGE("the script did not call rng-ckpt when it saved")
+            saved = saved._replace(parts=None, risks=[risk, *saved.risks])
         return saved
 
     def load(

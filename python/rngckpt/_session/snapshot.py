@@ -26,6 +26,7 @@ from .stores import Store
 
 NAME = "rngckpt.parts"
 KIND = "rngckpt.parts.2"
+PLACE = "rngckpt.place"  # only in the states of a loop that was followed unasked
 OPTIONAL_ROOM = 64 << 20  # for the optional data of all ranks together
 
 Digests = dict[tuple[str, str], str]  # by part and name
