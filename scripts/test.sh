@@ -112,6 +112,7 @@ suite_python() {
 suite_unedited() {
     need_python
     run_pytest "$(test_python)" unedited
+    PYTHON=$(test_python) "$root/tests/cuda/run" lazy # a second type of device, which needs no GPU
     [[ ! ${RNGCKPT_PYTHON:-} ]] || return 0
     make_python transformers4
     RNGCKPT_TEST_ABSENT="lightning torchdata" run_pytest "$cache/python-transformers4/bin/python" unedited/test_trainer.py

@@ -140,7 +140,8 @@ static bool claim_check(walk_t *walk, const char *path, const struct stat *statu
     const char *name = path_name(path);
     path_t folder;
     if (!S_ISREG(status->st_mode) || strcmp(name, JOURNAL_NAME) != 0)
-        return S_ISREG(status->st_mode) && token_starts(name) && text_ends_with(name, STEPS_SUFFIX);
+        return S_ISREG(status->st_mode) && strspn(name, DIGITS "abcdef") >= TOKEN_DIGITS &&
+               text_ends_with(name, STEPS_SUFFIX);
     text_format(folder.text, sizeof folder.text, "%.*s", (int)(name - path), path);
     json_t *events = journal_read(folder.text);
     size_t count = json_array_size(events);

@@ -1,1 +1,1 @@
-EXTRA_DIST += tests/python tests/unedited tests/golden/python
+EXTRA_DIST += tests/python tests/unedited tests/cuda tests/golden/python

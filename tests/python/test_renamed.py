@@ -87,5 +87,6 @@ def check(module, train, names, directory):
     "module", [pytest.param(each, marks=[pytest.mark.newest] * ("transf" in each)) for each in JOBS]
 )
 def test_a_private_name_that_is_gone_costs_one_warning(module, every, tmp_path):
-    names = sorted(private_names(module))[::every]
+    names = sorted(private_names(module))
+    names = names[::every] if len(names) > every else names
     assert sum(check(module, train, names, tmp_path / str(index)) for index, train in enumerate(JOBS[module]))

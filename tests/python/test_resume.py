@@ -293,6 +293,25 @@ def test_each_of_several_fits_resumes_its_own_even_if_the_script_skips_some(name
     assert start(sweep)[:2] == ([expected], 0)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "word"),
+    [
+        ({"frozen": False}, {"frozen": True}, "the frozen parameters"),
+        ({"layer": torch.nn.Tanh}, {"layer": torch.nn.ReLU}, "the model's layers"),
+    ],
+)
+def test_a_fit_with_other_layers_is_not_taken_for_one_that_finished(first, second, word):
+    def variant(frozen=False, layer=torch.nn.Identity):
+        data.seed_all(0)
+        model = Model()
+        model.net[1], model.net[0].weight.requires_grad = layer(), not frozen
+        cases.make_trainer(pl, 1, "out", callbacks=[RNGCheckpoint()], max_epochs=1).fit(model, DataLoader(Points(), 4))
+
+    start(lambda: variant(**first))
+    other = start(lambda: variant(**second))
+    assert other.steps == 4 and word in other.said[0]
+
+
 def test_a_fit_that_differs_is_not_taken_for_one_that_finished():
     start(script())
     other = start(script(weight=-1.0))
@@ -333,6 +352,23 @@ def test_a_finished_fit_returns_at_once_with_all_that_it_left(options):
     expected = uninterrupted(once)
     assert start(once).result == expected
     assert start(once)[:2] == start(once)[:2] == (expected, 0)
+
+
+@pytest.mark.parametrize(("monitor", "steps"), [("val", STEPS), (None, 0)])
+def test_the_code_after_a_finished_fit_never_reads_another_fits_best_checkpoint(monitor, steps):
+    def folds():
+        found = []
+        for weight in (1.0, -1.0):
+            saver = pl.callbacks.ModelCheckpoint("out", "best", monitor=monitor, enable_version_counter=False)
+            fit(weight=weight, callbacks=[saver])
+            found.append(torch.load(saver.best_model_path, weights_only=False)["state_dict"]["net.0.bias"].tolist())
+        return found
+
+    (expected,) = uninterrupted(folds)
+    start(folds, STEPS + 10)
+    again = start(folds)
+    assert again.result == [expected] and expected[0] != expected[1] and again.steps >= steps + 4
+    assert again.steps == 4 or "has been removed or overwritten" in again.said[1]
 
 
 def test_a_fit_that_a_signal_cut_short_is_not_finished():

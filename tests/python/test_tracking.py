@@ -345,7 +345,8 @@ def test_accelerate_a_manifest_left_from_an_earlier_save_is_refused(tmp_path):
     def job():
         _first_checkpoint("Accelerate", loops.Job(epochs=1), True, tmp_path)
         first, second, _ = sorted((tmp_path / "whole").iterdir())
-        shutil.copy(first / "rng.json", second)
+        for ours in first.glob("rng[.-]*"):
+            shutil.copy(ours, second)
         with pytest.raises(rngckpt.Error) as caught:
             loops.train("Accelerate", loops.Job(epochs=1), True, tmp_path / "second", second)
         return str(caught.value)
@@ -461,8 +462,9 @@ def _early_stopping(_loop):
 
 
 @newest
-def test_trainer_stops_early_where_it_did(tmp_path):
-    make = _trainer(_early_stopping, metric_for_best_model="loss", restore_callback_states_from_checkpoint=True)
+@pytest.mark.parametrize("restores", [True, False])
+def test_trainer_stops_early_where_it_did(restores, tmp_path):
+    make = _trainer(_early_stopping, metric_for_best_model="loss", restore_callback_states_from_checkpoint=restores)
     whole, outcomes = ranks.alone(loops.check_here, make, loops.Job(validate="steps", epochs=3), True, tmp_path)
     assert len(whole.losses) == 4 + 2 * 2
     assert [outcome[1:] for outcome in outcomes] == [(True, [])] * 5
@@ -473,7 +475,6 @@ def test_trainer_stops_early_where_it_did(tmp_path):
     ("make", "cause"),
     [
         (_trainer(ignore_data_skip=True), "ignore_data_skip"),
-        (_trainer(_early_stopping, metric_for_best_model="loss"), "restore_callback_states_from_checkpoint"),
         (_trainer(lambda _: _callback(on_save=lambda *_, **__: data.seed_all(random.getrandbits(9)))), "in on_save"),
     ],
 )

@@ -77,12 +77,15 @@ def spoiling(what, culprit, seed, when):
     """On one rank, "before" or "after" the state is compared."""
 
     def prepare(rank):
-        check = Session._check
+        check, digests = Session._check, Session._digests
 
-        def spoilt_check(session, *arguments):
+        def spoilt_digests(session, transaction):
             session.checks.find_optimizers()
             if when == "before":
                 _spoil(what, session, random.Random(seed))
+            return digests(session, transaction)
+
+        def spoilt_check(session, *arguments):
             check(session, *arguments)
             if when == "after":
                 _spoil(what, session, random.Random(seed))
@@ -102,7 +105,7 @@ def spoiling(what, culprit, seed, when):
                 loops.Net.odd_part = odd_part
                 Session._check = lambda *arguments: (check(*arguments), spoil_once.append(True))
         elif rank == culprit:
-            Session._check = spoilt_check
+            Session._check, Session._digests = spoilt_check, spoilt_digests
 
     return prepare
 

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from .tensors import has_address
+
 Pieces = list[Any]  # bytes, and words that are still on their devices
 
 _WIDTH = 1021  # a prime, so that rows which have changed places fall into other columns
@@ -31,6 +33,8 @@ def _local(tensor: Any) -> Iterator[Any]:
         yield tensor.int_repr()
     elif tensor.is_sparse:
         yield from (tensor._indices(), tensor._values())
+    elif not has_address(tensor):
+        yield tensor.detach().cpu()
     elif tensor.layout == torch.strided and tensor.data_ptr():
         yield tensor if type(tensor) in (torch.Tensor, torch.nn.Parameter) else tensor.as_subclass(torch.Tensor)
 

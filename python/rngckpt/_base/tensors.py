@@ -21,6 +21,11 @@ def is_dense(value: Any) -> bool:
     return not (value.is_nested or value.is_quantized or value.is_meta)
 
 
+def has_address(tensor: Any) -> bool:
+    """On other devices a tensor may be only a node of a graph."""
+    return bool(tensor.is_cpu or tensor.is_cuda)
+
+
 def is_sharded(tensor: Any) -> bool:
     """Whether it is a DTensor."""
     return hasattr(type(tensor), "to_local")
@@ -64,10 +69,11 @@ def device_here(saved: str) -> Any:
     """The device itself if this process uses it, or else the current one of its type, or else the CPU."""
     torch = sys.modules["torch"]
     device = torch.device(saved)
-    backend = getattr(torch, device.type, None)
-    if not (hasattr(backend, "is_available") and backend.is_available()):  # type: ignore[union-attr]
+    device = device if device.type == "cuda" and device.index in cuda_devices() else torch.device(device.type)
+    try:
+        return torch.empty(0, device=device).device
+    except (AssertionError, ImportError, RuntimeError):  # each backend has its own way to say that it is absent
         return torch.device("cpu")
-    return device if device.type == "cuda" and device.index in cuda_devices() else torch.device(device.type)
 
 
 def cuda_devices() -> list[int]:

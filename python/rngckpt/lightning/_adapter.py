@@ -245,6 +245,8 @@ class LightningAdapter:
             self._had_finished = loop.get("finished", False)
             self.run.set_finished(self._had_finished)
             _folders.follow(self.observer, checkpoint, loop.get("folders", {}))
+            for key in self.session.decide(lambda _: _outputs.lost_finals(checkpoint)) or ():
+                checkpoint["callbacks"][key]["best_model_path"] = path
         if saved:
             counters = checkpoint.get("loops", {}).get("fit_loop")
             self._resume = Resume(self.observer, saved, counters, self._had_finished, self.run.resumed)

@@ -34,13 +34,25 @@ def _tables(loops: Loops) -> list[Any]:
 
 def note(loops: Loops) -> dict[str, Any]:
     """On rank 0, as the fit ends."""
-    best = (getattr(each, "best_model_path", None) for each in loops.trainer.checkpoint_callbacks)
-    paths = (local for each in best if each and (local := files.local_path(each)))
+    trainer, best, final = loops.trainer, {}, {}
+    for each in trainer.checkpoint_callbacks:
+        path = files.local_path(each.best_model_path) if getattr(each, "best_model_path", None) else None
+        if path and (stamp := _stamp(path)):
+            if not getattr(each, "monitor", True) and loops.step_last_saved(each) == trainer.global_step:
+                final[each.state_key] = path, stamp
+            else:
+                best[path] = stamp
     logged = [table.metrics or os.path.exists(table.metrics_file_path) for table in _tables(loops)]
     return {
-        "best": {path: stamp for path in paths if (stamp := _stamp(path))},
+        "best": best,
+        "final": final,  # best only by being the last, so the fit's own checkpoint can stand in
         "tables": [files.local_path(t.metrics_file_path) if has else None for t, has in zip(_tables(loops), logged)],
     }
+
+
+def lost_finals(checkpoint: dict[str, Any]) -> list[str]:
+    """On rank 0: the keys of the callbacks whose last file a later fit has rotated out or overwritten."""
+    return [key for key, (path, stamp) in checkpoint.get(KEY, {}).get("final", {}).items() if _stamp(path) != stamp]
 
 
 def bring(loops: Loops, checkpoint: str) -> str | None:

@@ -47,6 +47,8 @@ class Leftovers:
         self._model, model.keeps_gradients = weakref.ref(model), None
         self._has_stepped = False
         self._watched = watched(model.module)[-1:]
+        for each in self._watched:
+            compat.version(each)  # the hooks have no guard, so it must fail here if it ever does
         self._after_step: tuple[Any, int] | None = None
         self._hooks = [each.register_post_accumulate_grad_hook(self._accumulated) for each in self._watched]
         after_each_step(self._stepped)

@@ -69,7 +69,8 @@ def _globals_named(code: types.CodeType) -> tuple[str, ...]:
 
 
 def storage(tensor: Any) -> int:
-    return int(tensor.untyped_storage().data_ptr()) if tensors.is_dense(tensor) else id(tensor)
+    has_storage = tensors.is_dense(tensor) and tensors.has_address(tensor)
+    return int(tensor.untyped_storage().data_ptr()) if has_storage else id(tensor)
 
 
 def is_in_shared_memory(thing: Any) -> bool:
