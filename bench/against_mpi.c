@@ -64,7 +64,7 @@ static void report(const char *peer_name, const double *saves, double *peer, lon
     }
     (void)snprintf(what, sizeof what, "%ld saves of %d ranks against %s (%.2fx in total)", TURNS * count, ranks,
                    peer_name, totals[0] / totals[1]);
-    print_ratio(what, "1.5x", ours, peer, TURNS, 1e3, "ms");
+    print_ratio(what, ours, peer, TURNS, 1e3, "ms");
 }
 
 int main(int argc, char **argv)

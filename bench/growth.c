@@ -47,7 +47,7 @@ int main(int argc, char **argv)
         char what[80];
         (void)snprintf(what, sizeof what, "last 100 of %zu saves against the first 100, %u ranks", saves,
                        info->world_size);
-        print_ratio(what, "1.2x", times + saves - 100, times, 100, 1e3, "ms");
+        print_ratio(what, times + saves - 100, times, 100, 1e3, "ms");
     }
     rngckpt_close(ctx);
     free(times);

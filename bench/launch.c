@@ -38,8 +38,8 @@ int main(int argc, char **argv)
     }
     double bare[TURNS];
     memcpy(bare, times[2], sizeof bare);
-    print_ratio("srun, plugin idle against no plugin", "noise", times[0], times[2], TURNS, 1e3, "ms");
-    print_ratio("that noise: no plugin against no plugin", "", times[4], bare, TURNS, 1e3, "ms");
-    print_ratio("srun --rng-ckpt against --mpi=pmix with no plugin", "1.2x", times[1], times[3], TURNS, 1e3, "ms");
+    print_ratio("srun, plugin idle against no plugin", times[0], times[2], TURNS, 1e3, "ms");
+    print_ratio("that noise: no plugin against no plugin", times[4], bare, TURNS, 1e3, "ms");
+    print_ratio("srun --rng-ckpt against --mpi=pmix with no plugin", times[1], times[3], TURNS, 1e3, "ms");
     return 0;
 }

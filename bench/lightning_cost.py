@@ -1,18 +1,14 @@
 """What the Lightning callback costs, as two kinds of ratio, and where the time goes in the dearest case.
 
-    ./dev cluster exec python bench/lightning_cost.py [--rounds N]
-
-Each round times both sides of a ratio one after the other, in turns, so that a drifting machine affects both alike.
+./dev cluster exec python bench/lightning_cost.py [--rounds N]
 """
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import io
 import random
 import signal
-import statistics
 import sys
 import tempfile
 import time
@@ -28,6 +24,8 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "python"))
 
+from turns import Pairs, begin, in_turns, report
+
 import cases
 import ranks
 from rngckpt._generators.group import Generators
@@ -40,8 +38,6 @@ SAMPLE_SECONDS = 0.001
 STEP_SECONDS = 0.010
 STEPS = 50
 PROFILED_STEPS = 1000
-
-Pairs = list[tuple[Any, Any]]
 
 
 class Samples(Dataset):
@@ -119,15 +115,6 @@ def fit(
         cases.make_trainer(pl, size, directory, **options).fit(model, loader, ckpt_path=checkpoint)
     if warnings:
         raise RuntimeError(warnings)
-
-
-def in_turns(rounds: int, measure: Callable[[Any], Any], first: object, second: object) -> Pairs:
-    """A pair of times for each round, after one round that warms up."""
-    pairs = []
-    for number in range(rounds + 1):
-        times = {side: measure(side) for side in ((first, second) if number % 2 else (second, first))}
-        pairs.append((times[first], times[second]))
-    return pairs[1:]
 
 
 def resume_times(directory: str, rounds: int, workers: int) -> Pairs:
@@ -215,16 +202,8 @@ def step_profile(directory: str) -> dict[str, float]:
     return spent
 
 
-def report(what: str, pairs: Pairs) -> None:
-    low, median, high = statistics.quantiles([first / second for first, second in pairs], n=4)
-    first, second = (1000 * statistics.median(side) for side in zip(*pairs))
-    print(f"| {what} | {first:.2f} | {second:.2f} | {median:.3f} | {low:.3f} to {high:.3f} |", flush=True)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=15, choices=range(2, 1000), metavar="N")
-    rounds = parser.parse_args().rounds
+    rounds = begin(__doc__)
     loaders = {
         "map-style": (lambda: DataLoader(Samples(), BATCH, shuffle=True), 1),
         "map-style, 1 worker": (lambda: DataLoader(Samples(), BATCH, shuffle=True, num_workers=1), 1),
@@ -232,7 +211,6 @@ def main() -> None:
         "iterable, 1 worker": (lambda: DataLoader(Stream(), BATCH, num_workers=1), 1),
         "iterable": (lambda: DataLoader(Stream(), BATCH), 1),
     }
-    print("| A against B | A, ms | B, ms | median ratio | quartiles |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as directory:
         for workers in (0, 2):
             pairs = ranks.alone(resume_times, directory, rounds, workers)

@@ -26,7 +26,7 @@ int main(void)
         peer[turn] = (now() - middle) / CALLS;
         ours[turn] = (middle - start) / CALLS;
     }
-    print_ratio("rngckpt_mark against memcpy", "3x", ours, peer, TURNS, 1e9, "ns");
+    print_ratio("rngckpt_mark against memcpy", ours, peer, TURNS, 1e9, "ns");
     rngckpt_close(ctx);
     return 0;
 }

@@ -56,16 +56,16 @@ static inline double median(double *values, size_t count)
 }
 
 /* Medians in `unit`, of which a second has `scale`, with the quartiles of the ratio in paired turns. */
-static inline void print_ratio(const char *what, const char *target, double *ours, double *peer, size_t count,
-                               double scale, const char *unit)
+static inline void print_ratio(const char *what, double *ours, double *peer, size_t count, double scale,
+                               const char *unit)
 {
     double *ratios = calloc(count, sizeof *ratios);
     check(!ratios);
     for (size_t i = 0; i < count; i++)
         ratios[i] = ours[i] / peer[i];
     double ratio = median(ratios, count);
-    printf("| %s | %.3g %s | %.3g %s | %.2fx (%.2f to %.2f) | %s |\n", what, median(ours, count) * scale, unit,
-           median(peer, count) * scale, unit, ratio, ratios[count / 4], ratios[count * 3 / 4], target);
+    printf("| %s | %.3g %s | %.3g %s | %.2fx (%.2f to %.2f) |\n", what, median(ours, count) * scale, unit,
+           median(peer, count) * scale, unit, ratio, ratios[count / 4], ratios[count * 3 / 4]);
     (void)fflush(stdout);
     free(ratios);
 }

@@ -118,8 +118,8 @@ static double build(uint32_t ranks, int report)
         char what[80];
         double size = (double)manifest.st_size / 1e6;
         (void)snprintf(what, sizeof what, "building and writing a manifest against writing it, %u ranks", ranks);
-        print_ratio(what, "3x", ours, peer, TURNS, 1e3, "ms");
-        printf("| rank 0's memory for it against its size | %.0f MB | %.0f MB | %.2fx | 2x |\n", memory, size,
+        print_ratio(what, ours, peer, TURNS, 1e3, "ms");
+        printf("| rank 0's memory for it against its size | %.0f MB | %.0f MB | %.2fx |\n", memory, size,
                memory / size);
     }
     for (uint32_t rank = 0; rank < ranks; rank++)
@@ -158,7 +158,7 @@ int main(void)
         double saving = build(ranks, ranks >= 16384);
         double restoring = restore(ranks == 16 ? few : many);
         if (ranks == 16384)
-            print_ratio("a rank's restore at 16384 ranks against 16", "3x", many, few, RESTORES, 1e6, "us");
+            print_ratio("a rank's restore at 16384 ranks against 16", many, few, RESTORES, 1e6, "us");
         printf("point synthetic %u %g %g %g\n", ranks, saving * 1e3, restoring * 1e3,
                median(ranks == 16 ? few : many, RESTORES) * 1e3);
     }
