@@ -41,6 +41,7 @@ demo_row() {
     [[ $5 != reference ]] || outcome=reference
     [[ $outcome == "$5" && (-z $4 || $exchange == pmix) && ($5 == reference || $resumed) ]] || surprises+=("$1, $2")
     table+=$(printf '%-12s %-40s %-8s %-9s %-17s %s' "$1" "$2" "${resumed:--}" "$exchange" "$digest" "$outcome")$'\n'
+    verdicts+=$(awk '/^rng-ckpt: resumed from/ { printf "\n%s: %s", FILENAME, $0 }' "$3/job.out")
 }
 
 # shellcheck disable=SC2016
@@ -79,7 +80,7 @@ demo_monte_carlo() {
 }
 
 demo() {
-    local table="" reference="" surprises=()
+    local table="" verdicts="" reference="" surprises=()
     DEMO_PYTHON=$(test_python)
     export DEMO_PYTHON
     unset PYTHONPATH # the plugin alone must bring the callback
@@ -87,7 +88,7 @@ demo() {
     mkdir -p "$build/demo" && cd "$build/demo" || exit
     demo_lightning
     demo_monte_carlo
-    printf '\n%-12s %-40s %-8s %-9s %-17s %s\n%s\n' PROGRAM RUN RESUMED EXCHANGE DIGEST RESULT "$table"
+    printf '\n%-12s %-40s %-8s %-9s %-17s %s\n%s%s\n\n' PROGRAM RUN RESUMED EXCHANGE DIGEST RESULT "$table" "$verdicts"
     say "The jobs' files are in $build/demo"
     ((${#surprises[@]} == 0)) || die "not as expected: ${surprises[*]}"
 }

@@ -41,3 +41,29 @@ is_exact() {
 @test "a Trainer script that names no checkpoint" { is_exact trainer every=4; }
 
 @test "a Lightning script under ModelParallelStrategy that names no checkpoint" { is_exact lightning every=4; }
+
+@test "the stop signal requeues a plain script, which goes on from its own last checkpoint" {
+    id=$(submit -N3 --rng-ckpt "srun python $script plain dies=11")
+    wait_until all_wait_or_have_ended
+    scancel --signal=USR1 "$id"
+    finish "$id"
+    expect "$(restarts_of "$id")" 1
+    expect "$(count '^rng-ckpt: resumed from step 6: verified (.* on 3 ranks)$' job.out)" 1
+}
+
+# rehearses KIND OPTION...: the run would never end by itself.
+rehearses() {
+    run rng-ckpt rehearse -- srun -N2 python "$script" "$@" epochs=1000000
+    echo "$output"
+    expect "$status" 0
+    expect "$(count ': verified (.* on 2 ranks)$' - <<<"$output")" 2
+}
+
+# bats test_tags=full
+@test "a plain script is rehearsed from its own first save" { rehearses plain; }
+
+# bats test_tags=full
+@test "a Trainer script is rehearsed, and leaves no checkpoint" {
+    rehearses trainer every=2
+    expect "$(find . -name 'checkpoint-*')" ""
+}
