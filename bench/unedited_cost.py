@@ -9,13 +9,16 @@ fork the ranks of each run. The steps that are timed follow a save and the steps
 from __future__ import annotations
 
 import concurrent.futures
+import functools
 import importlib
+import itertools
 import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
+import types
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +50,8 @@ def prepare(flag: bool) -> None:
         importlib.import_module(module)
 
 
-def timed_steps(kind: str, options: Any) -> list[float]:
-    """Seconds of a step in wall time, and in this thread's CPU time."""
+def timed_steps(kind: str, draws: bool, options: Any) -> list[float]:
+    """Seconds of a step in wall time, and in this thread's CPU time. Unless it `draws`, only dropout is random."""
     scripts, clocks = sys.modules["scripts"], []
     forward = scripts.Net.forward
 
@@ -59,15 +62,20 @@ def timed_steps(kind: str, options: Any) -> list[float]:
         return forward(net, x)
 
     scripts.Net.forward = slow
+    if not draws:
+        scripts.random = types.SimpleNamespace(random=float, seed=id)
+        scripts.Points.__getitem__ = lambda data, index: {"x": data.points[index]}
     getattr(scripts, kind)(options)
     return [(last - first) / STEPS for first, last in zip(clocks[-1 - STEPS], clocks[-1])]
 
 
-def step_time(kind: str, size: int, flag: bool) -> Any:
+def step_time(kind: str, size: int, draws: bool, flag: bool) -> Any:
     options = sys.modules["scripts"].Options(epochs=2, batches=CHECKED_STEPS + STEPS + 1)
     with tempfile.TemporaryDirectory() as directory:
         start = sys.modules["starts"].start
-        run = start(lambda each: timed_steps(kind, each), options, size, flag, directory, RNGCKPT_STOP_INTERVAL="0.5")
+        run = start(
+            functools.partial(timed_steps, kind, draws), options, size, flag, directory, RNGCKPT_STOP_INTERVAL="0.5"
+        )
         if run.said or Path(directory, "job").exists() != flag:
             raise RuntimeError(f"{kind} did not run as it should: {run.said}")
     return run.endings[0]
@@ -78,15 +86,15 @@ def main() -> None:
     report("the start of a Python that imports nothing", in_turns(rounds, start_time, True, False))
     spawn = multiprocessing.get_context("spawn")
     sides = {flag: concurrent.futures.ProcessPoolExecutor(1, spawn, prepare, (flag,)) for flag in (True, False)}
-    for kind, size in ((kind, size) for kind in KINDS for size in (1, 2)):
+    for kind, (size, draws) in itertools.product(KINDS, ((1, False), (2, False), (2, True))):
 
-        def measure(flag: bool, kind: str = kind, size: int = size) -> Any:
-            return sides[flag].submit(step_time, kind, size, flag).result()
+        def measure(flag: bool, case: tuple[str, int, bool] = (kind, size, draws)) -> Any:
+            return sides[flag].submit(step_time, *case, flag).result()
 
         pairs = in_turns(rounds, measure, True, False)
+        what = f"a step, {kind}, {size} rank{'s' * (size > 1)}{', every generator drawn from' * draws}"
         for index, clock in enumerate(("wall", "CPU")):
-            times = [(first[index], second[index]) for first, second in pairs]
-            report(f"a step, {kind}, {size} rank{'s' * (size > 1)}: {clock} time", times)
+            report(f"{what}: {clock} time", [(first[index], second[index]) for first, second in pairs])
 
 
 if __name__ == "__main__":

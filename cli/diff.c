@@ -49,11 +49,19 @@ static bool compare_digests(diff_t *diff, uint32_t rank, const states_t *first, 
     return diff->count > before;
 }
 
+/* These say where and how a run was started, and nothing of what it computes. */
+static bool is_circumstance(const char *name)
+{
+    return strcmp(name, "rngckpt.lightning.folders") == 0 || strcmp(name, "rngckpt.place") == 0;
+}
+
 static void compare_states(diff_t *diff, uint32_t rank, const states_t *first, const states_t *second)
 {
     for (size_t i = 0; i < first->count; i++) {
         const rngckpt_state_t *one = &first->items[i];
         const rngckpt_state_t *other = states_find(second, one->name);
+        if (is_circumstance(one->name))
+            continue;
         if (!other)
             report(diff, rank, one->name, "only in the first");
         else if (strcmp(one->kind, other->kind) != 0)
@@ -63,7 +71,7 @@ static void compare_states(diff_t *diff, uint32_t rank, const states_t *first, c
             report(diff, rank, one->name, "state differs");
     }
     for (size_t i = 0; i < second->count; i++)
-        if (!states_find(first, second->items[i].name))
+        if (!states_find(first, second->items[i].name) && !is_circumstance(second->items[i].name))
             report(diff, rank, second->items[i].name, "only in the second");
 }
 

@@ -15,7 +15,10 @@ static int load_from_job(const char *dir, bool newest, manifest_t *manifest, rng
     if (code == RNGCKPT_NONE && found.loss)
         return err->code = RNGCKPT_ERR_DAMAGED;
     if (code == RNGCKPT_NONE)
-        return error_set(err, code, "the directory %s has no rng.json and no record of saves", dir);
+        return error_set(err, code,
+                         "the directory %s has no rng.json and no record of saves; if the script saves by itself, "
+                         "give the file that holds its optimizer",
+                         dir);
     if (!code && newest && found.loss >= LOSS_FOLDER)
         return error_set(err, RNGCKPT_ERR_DAMAGED, "the newest save in %s cannot be used: %s", dir, found.cause.text);
     return code ? code : sidecar_load_file(found.manifest.text, manifest, err);

@@ -36,8 +36,11 @@ void step_add(prints_t *step, uint32_t subject, const char *name, print_t print)
 {
     size_t length = strnlen(name, NAME_MAX_BYTES);
     ptrdiff_t at = find(step, subject, name, length);
-    if (at < 0 && *name && step->size + AT_NAME + length + ROOM_FOR_THE_REST > sizeof step->items)
+    if (at < 0 && *name && step->size + AT_NAME + length + ROOM_FOR_THE_REST > sizeof step->items) {
+        if (subject == RNGCKPT_ATTRIBUTE) /* two runs need not name the same ones */
+            return;
         at = find(step, subject, name = THE_REST, length = strlen(THE_REST));
+    }
     if (at >= 0) {
         print_t both[2] = {print};
         memcpy(&both[1], step->items + at + AT_PRINT, sizeof print);

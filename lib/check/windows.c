@@ -12,12 +12,12 @@ window_t window_make(int64_t base, uint32_t length)
 
 void window_add(window_t *window, int64_t step, uint32_t subject, const char *name, print_t print)
 {
-    bool of_state = subject_is_state(subject) && subject != RNGCKPT_RATES;
-    if (of_state && window->index)
+    bool folded = subject_is_state(subject) && subject != RNGCKPT_ATTRIBUTE;
+    if (folded && subject != RNGCKPT_RATES && window->index)
         return;
     if (!window->now.size)
         window->now.step = step == RNGCKPT_ANY_STEP ? window->base + 1 + window->index : step;
-    step_add(&window->now, subject, subject_is_state(subject) ? "" : name, print);
+    step_add(&window->now, subject, folded ? "" : name, print);
 }
 
 /* A program may fingerprint the saved step itself after the save. A resume does not repeat that, so it is extra. */

@@ -37,6 +37,16 @@ static bool is_first_to_report(const helper_t *helper)
            !flag_exists(dir, job, FLAG_TOLD "." HELPER_SCRIPT_STEP);
 }
 
+/* The saves of a script that writes its own files are only in the journal. */
+static bool has_unrecorded_saves(const char *dir)
+{
+    glob_t found;
+    path_glob(dir, "/*.states", &found);
+    bool has_any = found.gl_pathc > 0;
+    globfree(&found);
+    return has_any;
+}
+
 static void report_failure(const helper_t *helper, bool has_marks)
 {
     rngckpt_error_t err;
@@ -49,6 +59,8 @@ static void report_failure(const helper_t *helper, bool has_marks)
                    (long long)found.head.save.step);
     else if (err.code == RNGCKPT_NONE && has_marks)
         warner_say(helper->user, "a task failed; the ranks' last marks are kept in %s", dir);
+    else if (err.code == RNGCKPT_NONE && has_unrecorded_saves(dir))
+        warner_say(helper->user, "a task failed; `rng-ckpt status %s` lists the script's own saves", dir);
     else
         warner_say(helper->user, "a task failed; %s", err.text);
 }

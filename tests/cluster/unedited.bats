@@ -19,6 +19,7 @@ is_exact() {
     finish "$id"
     expect "$(restarts_of "$id")" 1
     expect "$(count '^rng-ckpt: resumed from step [0-9]*: verified (.* on 3 ranks)$' job.out)" 1
+    expect "$(count 'no checkpoint is recorded' job.out)" 0
     rng-ckpt status "rng-ckpt-$id"
 
     cd .. && mkdir whole

@@ -51,6 +51,17 @@ def test_new_ranks_get_repeatable_and_distinct_streams(kind):
     assert len({first(1, "a", b"1"), first(1, "b", b"1"), first(1, "a", b"2")}) == 3
 
 
+def test_a_global_generator_is_never_read_stale():
+    """A cached Gaussian is used up without moving the twister."""
+    chooser, first = random.Random(0), (random.getstate(), np.random.get_state())
+    moves = [random.random, np.random.rand, np.random.randn, lambda: random.gauss(0, 1), lambda: None]
+    moves += [lambda: random.seed(1), lambda: np.random.seed(1), lambda: np.random.rand(312)]
+    moves += [lambda: random.setstate(first[0]), lambda: np.random.set_state(first[1])]
+    for _ in range(1000):
+        chooser.choice(moves)()
+        assert [kinds.read(each) for each in (random, np.random)] == [kinds._read(each) for each in (random, np.random)]
+
+
 def test_another_kind_is_refused():
     with pytest.raises(rngckpt.Error, match=r"saved as python\.Random, but is now numpy\.Generator"):
         kinds.write(np.random.default_rng(), kinds.read(random.Random()))

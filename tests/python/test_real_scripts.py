@@ -343,6 +343,24 @@ class Tiny(pl.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.01)
 
 
+def test_small_lists_and_tensors_come_back_although_they_are_named_as_caches():
+    class Collecting(Tiny):
+        def change(self):
+            self.cached_losses.append(torch.ones(1))
+            self.feature_cache += 1
+
+    def make():
+        return Collecting(cached_losses=[], feature_cache=torch.zeros(8))
+
+    def job():
+        first, warnings = fit(make())
+        module = make()
+        assert fit(module, last(first), max_epochs=2)[1] == warnings == []
+        assert len(module.cached_losses) == module.feature_cache[0] == 4
+
+    ranks.alone(job)
+
+
 def test_clocks_paths_handles_and_caches_are_left_alone():
     class Busy(Tiny):
         def change(self):

@@ -215,6 +215,17 @@ def test_diff_tells_checkpoints_with_other_weights_apart():
     assert [each["state"] for each in json.loads(done.stdout)["differences"]] == ["weights: weight"]
 
 
+def test_diff_finds_two_fits_equal_that_wrote_to_other_folders():
+    def fit(folder):
+        data.seed_all(0)
+        script = UNEDITED.format("0").replace("10**6", "1").replace('"out"', repr(folder))
+        exec("import rngckpt.lightning" + script.replace("[saver]", "[saver, rngckpt.lightning.RNGCheckpoint()]"), {})
+
+    for folder in ("a", "b"):
+        ranks.alone(fit, folder)
+    assert subprocess.run(["rng-ckpt", "diff", "a/last.ckpt", "b/last.ckpt"], check=False).returncode == 0
+
+
 def test_a_simulation_in_python_is_checked_by_its_fingerprints():
     def simulate(drift):
         np.random.seed(0)

@@ -242,6 +242,7 @@ def accelerate(options):
         accelerator.load_state(path)
         step = int(path.name.rpartition("-")[2])
     first, skip = divmod(step * options.accumulate, len(train))
+    first -= bool(path) and options.has("repeats-epoch")
 
     def save():
         if not (rank() and options.has("main-saves")):

@@ -37,6 +37,15 @@ def test_accelerate_with_a_stateful_loader(name):
 
 
 @pytest.mark.needs("accelerate")
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_script_that_skips_into_the_wrong_epoch_is_not_exact(size):
+    options = Options(dies=17, every=14, style="repeats-epoch")
+    resumed = starts.killed_and_resumed(scripts.accelerate, options, size)
+    assert resumed.endings != starts.whole(scripts.accelerate, options, size).endings
+    assert "not exact: " in starts.verdict(resumed) and "[other-epoch]" in starts.verdict(resumed)
+
+
+@pytest.mark.needs("accelerate")
 def test_a_save_of_all_ranks_needs_neither_another_step_nor_the_jobs_directory():
     options = Options(dies=-8, every=4)
     starts.start(scripts.accelerate, options, 2)

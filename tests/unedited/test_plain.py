@@ -1,6 +1,9 @@
 """Plain PyTorch scripts that save and load for themselves."""
 
+import os
+
 import pytest
+import torch
 
 import ranks
 import scripts
@@ -97,6 +100,63 @@ def test_a_resume_that_cannot_be_exact_says_so(function, size, options, words):
     resumed = starts.killed_and_resumed(function, options, size)
     assert resumed.endings != starts.whole(function, options, size).endings
     assert all(word in starts.verdict(resumed) for word in [": not exact: ", *words]), resumed.said
+
+
+def with_companions(options):
+    """What it `forgets` first matters an epoch after the repeated steps. `spare` is random, and never used."""
+    net, rates = scripts.Net(), torch.optim.lr_scheduler
+    torch.seed()
+    spare = torch.nn.Linear(2, 2)
+    scripts.seed(1)
+    optimizer = torch.optim.Adam(net.parameters(), lr=0.01)
+    scheduler = {
+        "step": lambda: rates.StepLR(optimizer, 2),
+        "plateau": lambda: rates.ReduceLROnPlateau(optimizer, patience=0),
+        "exponential": lambda: rates.ExponentialLR(optimizer, 0.5),
+        "told": lambda: rates.CosineAnnealingWarmRestarts(optimizer, 5),
+    }[options.style.split()[0]]()
+    average, first = torch.optim.swa_utils.AveragedModel(net), 0
+    parts = {"model": net, "optimizer": optimizer, "scheduler": scheduler, "average": average}
+    parts = {name: each for name, each in parts.items() if not options.has(f"forgets-{name}")}
+    if os.path.exists("last.pt"):
+        state = torch.load("last.pt")
+        first = state.pop("epoch")
+        for name, each in parts.items():
+            each.load_state_dict(state[name])
+    loader, _ = scripts.loaders(options)
+    for epoch in range(first, options.epochs):
+        for index, batch in enumerate(loader):
+            optimizer.zero_grad()
+            net(**batch)["loss"].backward()
+            optimizer.step()
+            average.update_parameters(net)
+            if options.has("told"):
+                scheduler.step(epoch + index / len(loader))
+            options.passed(epoch * len(loader) + index + 1)
+        if not options.has("told"):
+            scheduler.step(*[1.0] * options.has("plateau"))
+        scripts.write({name: each.state_dict() for name, each in parts.items()} | {"epoch": epoch + 1})
+    return scripts.ending(average), spare.in_features
+
+
+@pytest.mark.parametrize("style", ["step", "plateau", "exponential forgets-scheduler", "told forgets-scheduler"])
+def test_a_scheduler_and_an_average_that_go_on_as_they_would_raise_no_alarm(style):
+    starts.assert_exact(with_companions, Options(dies=11, style=style))
+
+
+@pytest.mark.parametrize(
+    ("style", "name"),
+    [
+        ("step forgets-scheduler", "StepLR"),
+        ("plateau forgets-scheduler", "ReduceLROnPlateau"),
+        ("step forgets-average", "AveragedModel"),
+    ],
+)
+def test_one_that_the_script_forgets_is_named(style, name):
+    options = Options(dies=11, style=style)
+    resumed = starts.killed_and_resumed(with_companions, options)
+    assert resumed.endings != starts.whole(with_companions, options).endings
+    assert ": not exact: " in starts.verdict(resumed) and f"the script's {name}" in starts.verdict(resumed)
 
 
 def test_a_checkpoint_from_a_job_without_the_flag_resumes_as_it_would_and_is_not_exact():

@@ -110,6 +110,7 @@ class Loop(Tracking):
         self.replicas: list[Replica] = []
         self.training: set[str] = set()  # the labels of the loaders that steps are made on
         self.due: dict[str, Captured[Any]] = {}  # restored positions, by label, until their loaders are iterated
+        self.epochs: dict[str, int | None] = {}  # the script's own number, as it last began each loader
         self.followed = Followed(self, _Modules(self))
         self.checks = _Steps(self, self._batches)
         self._pid, self._thread = os.getpid(), threading.get_ident()
@@ -320,6 +321,7 @@ class Loop(Tracking):
     def iterate(self, loader: Any, kind: Any) -> Fetching | None:
         whole, skipped = self.followed.skipped_from(loader)
         position = self.followed.position(whole, kind)
+        self.epochs[position.label] = script.epoch()
         self._look_for_resume()
         position.leave()
         if self._resume and (fetching := self._resume.iterate(whole, position, skipped)):
@@ -389,6 +391,8 @@ class Loop(Tracking):
         is_first, self.has_trained = not self.has_trained, True
         if is_first and self.ranks.is_first():
             note_if_newer(compat.TORCH)
+        with self.guard:
+            self.checks.find_companions()
         if self._resume:
             self._conclude(is_training=True)
             return

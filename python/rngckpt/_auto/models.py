@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 from .._session.part import Captured
 from .._torch import compat
 from .._torch.model.buckets import BucketLayout
+from .._torch.model.companions import outermost_modules
 from .._torch.model.state import Stored
 from .._torch.model.tracked import TrackedModel
 from .._torch.objects.walk import Scope
@@ -23,12 +23,9 @@ def parameters_of(optimizer: Any) -> list[Any]:
 
 def outermost(parameters: list[Any]) -> list[Any]:
     """The modules that hold these parameters, without wrappers. It searches the whole heap."""
-    classes = {cls for cls in set(map(type, gc.get_objects())) if issubclass(cls, torch.nn.Module)}
-    layers = [each for each in gc.get_objects() if type(each) in classes and compat.is_made(each)]
-    inner = {id(child) for layer in layers for child in compat.tables(layer)[0].values()}
     order = {id(each): index for index, each in enumerate(parameters)}
     found = []
-    for layer in (each for each in layers if id(each) not in inner):
+    for layer in outermost_modules():
         while (wrapped := compat.inner_module(layer)) is not None:
             layer = wrapped
         if held := {id(each) for each in torch.nn.Module.parameters(layer)} & order.keys():

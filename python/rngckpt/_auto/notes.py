@@ -28,7 +28,7 @@ from .._session.session import AT_SAVE
 from .._session.snapshot import Snapshot
 from .._session.stores import InDirectory, InText, write_manifest
 from .._torch.data.tracked import Position
-from . import place, script
+from . import place
 from .place import Habits, Later, Place
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Notes:
             training=sorted(loop.training),
             before=before or {},
             habits=dict(self.habits),
-            epoch=script.epoch() if entry else None,
+            epoch=loop.epochs.get(entry or next((each.label for each in loop.open_training_loaders()), "")),
             buckets=[each.buckets.order() for each in loop.replicas],
             seed=torch.initial_seed(),
             first_seed=loop.first_seed,

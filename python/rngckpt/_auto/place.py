@@ -40,7 +40,7 @@ class Place(TypedDict):
     training: list[str]  # the labels of the loaders that steps are made on
     before: States  # of an entry: the generators from which the script draws on its way there
     habits: Habits
-    epoch: Optional[int]  # noqa: UP045  # the script's own number, at an entry
+    epoch: Optional[int]  # noqa: UP045  # the script's own number of the training loader's epoch, if one is open
     buckets: list[list[int]]  # of each DDP
     seed: int  # torch's, at this moment
     first_seed: int  # and as the optimizer was made

@@ -223,6 +223,15 @@ class Resume:
             Reason.AFTER_SAVE(", ".join(missed))
         ] * bool(missed)
 
+    def _other_epoch(self, position: Position) -> list[Risk]:
+        """A script that is bounded by steps may count its epochs anew at each start, from 0 or from 1."""
+        assert self._place is not None
+        now, then = self._loop.epochs.get(position.label), self._place["epoch"]
+        if now is None or then is None or now == then:
+            return []
+        is_off_by_one = abs(now - then) == 1 and bool(now or self._place["entry"])
+        return [Reason.OTHER_EPOCH(f"{now}, and the saved run went on with epoch {then}")] * (now > 1 or is_off_by_one)
+
     def _enter(self, position: Position, part: Captured[Any] | None, told: States) -> None:
         """At the beginning of an epoch."""
         assert self._place is not None and self._saved is not None
@@ -230,9 +239,7 @@ class Resume:
         keep, risks = ({}, []) if where["entry"] else self._as_the_script_has_set(where, self._saved)
         if where["entry"]:
             self._digests = self._loop.checks.state(buffers=False)
-            epoch = script.epoch()
-            if epoch is not None and where["epoch"] is not None and abs(epoch - where["epoch"]) == 1:
-                risks = [Reason.OTHER_EPOCH(f"{epoch}, and the saved run went on with epoch {where['epoch']}")]
+            risks = self._other_epoch(position)
         if part:
             self._set_position(position, part, told)
         self._arrive(keep)
@@ -247,7 +254,7 @@ class Resume:
         fetching.source = iter(())  # its workers end
         is_first = not self._is_done
         if is_first:
-            self._found, self._is_done = [], True
+            self._found, self._is_done = self._other_epoch(position), True
         with contextlib.nullcontext() if is_first else self._loop.generators().preserved():
             self._set_position(position, part, told)
         if is_first:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from .._base.errors import describe, failing_to
@@ -39,15 +39,19 @@ class Generators:
         """The names of all but the global generators."""
         return list(self._places)
 
-    def _current(self, wanted: Iterable[str] = ()) -> dict[str, Any]:
-        found = kinds.process_wide(wanted)
-        for name, (holder, key) in self._places.items():
+    def _held(self, names: Iterable[str]) -> dict[str, Any]:
+        found = {}
+        for name in names:
+            holder, key = self._places[name]
             with contextlib.suppress(LookupError):
                 found[name] = holder[key]
         return found
 
-    def read(self, names: Iterable[str] | None = None) -> States:
-        current = self._current()
+    def _current(self, wanted: Iterable[str] = ()) -> dict[str, Any]:
+        return kinds.process_wide(wanted) | self._held(self._places)
+
+    def read(self, names: Collection[str] | None = None) -> States:
+        current = self._held(names) if names is not None and self._places.keys() >= set(names) else self._current()
         states = {}
         for name in current if names is None else names:
             value = current.get(name)

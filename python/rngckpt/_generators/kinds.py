@@ -5,12 +5,14 @@ A state is a kind, which names a layout, and bytes. NumPy and torch are imported
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import importlib
 import random
 import struct
 import sys
 from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
 from .._base import tensors, tree
@@ -66,7 +68,38 @@ def _seed_sequence(bits: Any) -> Any:
     return sequence if isinstance(sequence, sys.modules["numpy.random"].SeedSequence) else None
 
 
+def _memory_of(thing: Any) -> bytes:
+    """Without its reference count."""
+    return ctypes.string_at(id(thing) + object.__basicsize__, type(thing).__basicsize__ - object.__basicsize__)
+
+
+def _stamp(module: Any) -> Any:
+    """What changes with the state of `random` or `numpy.random`, which their objects hold inline. None if unknown."""
+    if module is random:
+        own: Any = random.getstate.__self__  # type: ignore[attr-defined]
+        return _memory_of(own), own.gauss_next
+    own, bits = module.get_state.__self__, module.get_bit_generator()
+    return (_memory_of(own), _memory_of(bits)) if type(bits) is module.MT19937 else None
+
+
+_last_read: dict[Any, tuple[Any, State]] = {}
+
+
 def read(generator: Any) -> State:
+    """Some loops are read at each step, and most steps leave the twisters alone, whose getters are slow."""
+    if type(generator) is not ModuleType:
+        return _read(generator)
+    try:
+        stamp = _stamp(generator)
+    except AttributeError:  # NumPy before 1.24
+        stamp = None
+    last = _last_read.get(generator)
+    if stamp is None or last is None or last[0] != stamp:
+        last = _last_read[generator] = stamp, _read(generator)
+    return last[1]
+
+
+def _read(generator: Any) -> State:
     kind = kind_of(generator)
     if kind is None:
         raise Error(f"a {type(generator).__name__} has no state that rng-ckpt can read", Code.GENERATOR)
@@ -78,7 +111,8 @@ def read(generator: Any) -> State:
     if kind == NUMPY_LEGACY:
         return kind, tree.encode(generator.get_state(legacy=False))
     if kind.startswith(TORCH):
-        return kind, tensors.to_bytes(generator.get_state())
+        state = generator.get_state()  # bytes, on the CPU
+        return kind, ctypes.string_at(state.data_ptr(), state.numel())
     bits = generator.bit_generator if kind == NUMPY else generator
     sequence = _seed_sequence(bits)
     return kind, tree.encode({"state": bits.state, "seed_sequence": sequence and sequence.state})
@@ -165,9 +199,9 @@ def process_wide(wanted: Iterable[str] = ()) -> dict[str, Any]:
     found: dict[str, Any] = {"python.random": random}
     # NumPy 2 loads numpy.random at first use.
     if sys.modules.get("numpy") or "numpy.global" in wanted:
-        found["numpy.global"] = importlib.import_module("numpy.random")
+        found["numpy.global"] = sys.modules.get("numpy.random") or importlib.import_module("numpy.random")
     if sys.modules.get("torch") or "torch.cpu" in wanted:
-        torch = importlib.import_module("torch")
+        torch = sys.modules.get("torch") or importlib.import_module("torch")
         found["torch.cpu"] = torch.default_generator
         if "torch.cuda" in wanted and torch.cuda.is_available():
             torch.cuda.init()

@@ -38,7 +38,7 @@ def _lightning(loop: dict[str, Any], data: dict[str, bytes]) -> Parts:
     parts = {f"{stage} loaders": Captured(_renamed(loop.pop(stage))) for stage in ("validation", "train")}
     arguments = {name: data.pop(name) for name in ("batch", "outputs") if name in data}
     model = loop.pop("flags") | {"buckets": loop.pop("buckets")["order"], "steps": 0}
-    loop |= {"unstepped": loop.pop("unspent"), "finished": False, "folders": {}}
+    loop |= {"unstepped": loop.pop("unspent"), "finished": False}
     return parts | {"model": Captured(model, data), "loop": Captured(loop, arguments)}
 
 

@@ -25,6 +25,7 @@ from .._generators import kinds, registry
 from .._generators.group import Generators
 from .._native.context import Digest, Subject
 from .._session.session import Session
+from .model.companions import Companions
 from .model.state import ModelState
 
 _GROUPS = 16  # of the tensors of one kind, so that a large model does not make a large manifest
@@ -47,6 +48,11 @@ def _grouped(subject: Subject, lead: str, named: Mapping[str, Any]) -> Iterator[
         label = group[0] if len(group) == 1 else f"one of {group[0]} to {group[-1]}"
         values = [named[name] for name in group]
         yield subject, lead + label, sums.of_tensors(values) if subject != Subject.OPTIMIZER else _of_states(values)
+
+
+def _holds_anything(state: Mapping[str, Any]) -> bool:
+    """An older SGD keeps None for each parameter."""
+    return any(each is not None for each in state.values())
 
 
 def _of_states(states: list[Mapping[str, Any]]) -> sums.Pieces:
@@ -147,6 +153,7 @@ class Checks:
         self._unread: list[Unread] = []
         self.thread: int | None = None  # the one that trains, while the hooks are there
         self._first = self._had_backward = False
+        self._companions: Companions | None = None
         for earlier in [each for each in _Hooks.watchers if each.thread == threading.get_ident()]:
             earlier.close()
 
@@ -195,7 +202,8 @@ class Checks:
         yield from self._buffers() if buffers else ()
         for optimizer in self._optimizers(names):
             order = [[names.get(id(each), "") for each in group["params"]] for group in optimizer.param_groups]
-            states = {names[id(each)]: state for each, state in optimizer.state.items() if state and id(each) in names}
+            used = ((key, state) for key, state in optimizer.state.items() if _holds_anything(state))
+            states = {names[id(each)]: state for each, state in used if id(each) in names}
             yield Subject.PARAMETER_ORDER, _label(optimizer, names), [repr(order).encode(errors="replace")]
             yield from _grouped(Subject.OPTIMIZER, f"{type(optimizer).__name__}: ", states)
             yield _rates(optimizer, names)
@@ -203,6 +211,21 @@ class Checks:
     def state(self, buffers: bool = True) -> list[Digest]:
         with torch.no_grad():
             return _read(list(self._state(buffers)))
+
+    def find_companions(self) -> None:
+        """Call it before the first step, if that is known."""
+        with torch.no_grad():
+            self._companions = Companions(self._names())
+
+    def _of_companions(self, optimizer: Any, names: Mapping[int, str], first: bool) -> Iterator[Unread]:
+        """A framework loads them itself. A script may tell its scheduler the position only after the first step."""
+        if self._given:
+            return
+        if self._companions is None:
+            self.find_companions()
+        assert self._companions is not None
+        for name, value in self._companions.weights(names) if first else self._companions.positions(optimizer):
+            yield Subject.ATTRIBUTE, name, [value]
 
     # ---- The steps.
 
@@ -267,9 +290,12 @@ class Checks:
             if self.following:
                 first, self._first = self._first, False
                 self._unread += self._state(buffers=False) if first else [_rates(optimizer, names)]
+                self._unread += self._of_companions(optimizer, names, first)
 
     def after_step(self, optimizer: Any) -> None:
         """A rank with a fault still ends the step, since the others may wait for it there."""
+        if self._companions:
+            self._companions.has_stepped = True
         if not (self._had_backward and self._counts(optimizer)):
             return
         with self._session.guard, torch.no_grad():

@@ -141,6 +141,7 @@ class LightningAdapter:
     def _snapshot(self, hook: Hook, checkpoint: dict[str, Any]) -> Snapshot:
         snapshot = self.observer.snapshot(hook)
         snapshot.states[_edits.NAME] = _edits.written(self.observer.loops, checkpoint)
+        snapshot.states[_folders.NAME] = _folders.written(self.observer)
         return snapshot
 
     def save_own(self, finished: bool = False) -> None:
@@ -244,7 +245,7 @@ class LightningAdapter:
             loop = saved.parts["loop"].state if saved and saved.parts else {}
             self._had_finished = loop.get("finished", False)
             self.run.set_finished(self._had_finished)
-            _folders.follow(self.observer, checkpoint, loop.get("folders", {}))
+            _folders.follow(self.observer, checkpoint, saved.entry.states.get(_folders.NAME) if saved else None)
             for key in self.session.decide(lambda _: _outputs.lost_finals(checkpoint)) or ():
                 checkpoint["callbacks"][key]["best_model_path"] = path
         if saved:

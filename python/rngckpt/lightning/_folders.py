@@ -10,8 +10,11 @@ import functools
 import os
 from typing import Any
 
-from .._base import files
+from .._base import files, tree
+from .._native.context import State
 from ._observer import FitObserver
+
+NAME = "rngckpt.lightning.folders"
 
 _PATHS = ("best_model_path", "kth_best_model_path", "last_model_path")
 
@@ -27,6 +30,10 @@ def note(observer: FitObserver) -> None:
         if folder := callback.dirpath and files.local_path(callback.dirpath):
             earlier = observer.position.folders.get(key, [])
             observer.position.folders[key] = [*(each for each in earlier if each != folder), folder]
+
+
+def written(observer: FitObserver) -> State:
+    return tree.KIND, tree.encode(observer.position.folders)
 
 
 def _bring(state: dict[str, Any], old: str, new: str) -> dict[str, str]:
@@ -51,8 +58,9 @@ def _remove_other_names(folders: list[str], path: str) -> None:
                 os.unlink(other)
 
 
-def follow(observer: FitObserver, checkpoint: dict[str, Any], saved: dict[str, list[str]]) -> None:
+def follow(observer: FitObserver, checkpoint: dict[str, Any], stored: State | None) -> None:
     """Collective. Change the callbacks' states in `checkpoint`, before they are loaded."""
+    saved: dict[str, list[str]] = tree.decode(stored[1]) if stored else {}
     observer.position.folders = dict(saved)
     note(observer)
     for key, callback in _savers(observer).items():

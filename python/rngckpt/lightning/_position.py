@@ -21,7 +21,6 @@ class Stored(TypedDict):
     pending: list[str]  # the listeners that the hook had yet to reach
     final: bool  # training was stopping
     finished: bool  # and a resume by itself has nothing left to train
-    folders: dict[str, list[str]]  # those that each ModelCheckpoint of the run has had
     progress: dict[str, Any]
     logged: dict[str, Any]
     epoch_start: States  # the generators before the epoch's start hooks
@@ -36,7 +35,7 @@ class LoopPosition:
 
     def __init__(self, loops: Loops, patches: Patches) -> None:
         self.hook, self.final, self.finished = Hook(), False, False
-        self.folders: dict[str, list[str]] = {}
+        self.folders: dict[str, list[str]] = {}  # those that each ModelCheckpoint of the run has had
         self.about: dict[str, Any] = {}
         self.unstepped: list[Any] = []  # under manual optimization, the optimizers with gradients from after their step
         self.epoch_start: States = {}
@@ -81,7 +80,6 @@ class LoopPosition:
             pending=pending,
             final=self.final,
             finished=self.finished,
-            folders=self.folders,
             about=self.about,
             progress=loops.progress(),
             logged=loops.logged(next(sizes, None)),

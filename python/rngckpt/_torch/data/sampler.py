@@ -10,6 +10,8 @@ from ..._base.guard import Guard
 from ..._base.patches import pickled_as
 from .recording import Recording
 
+_PACKAGES = ("torch", "torchdata", "lightning", "lightning_fabric", "pytorch_lightning", "accelerate", "builtins")
+
 
 class Indices:
     """The iterator that the loader gets in place of its sampler's."""
@@ -69,6 +71,5 @@ class SamplerTap:
 def is_torchs(sampler: Any) -> bool:
     """Whether it draws from the global generators only as it begins, as torch's samplers and their wrappers do."""
     package = type(sampler).__module__.partition(".")[0]
-    if package not in ("torch", "torchdata", "lightning", "lightning_fabric", "pytorch_lightning", "builtins"):
-        return False
-    return not hasattr(sampler, "sampler") or is_torchs(sampler.sampler)
+    inner = (getattr(sampler, name) for name in ("sampler", "batch_sampler") if hasattr(sampler, name))
+    return package in _PACKAGES and all(map(is_torchs, inner))

@@ -68,7 +68,7 @@ class Epoch:
         if self.source.back:
             if self.used == 1:  # datasets make their generators at first use
                 self.source.generators.refresh()
-            now = self.source.generators.read() if self.draws_here() else {}
+            now = self.source.generators.read(self.drawn_from())
             try:
                 self.history.append(Moment(self.used, self.cursor(), now))
             except Error as error:  # training goes on, and a save reports it
@@ -93,9 +93,9 @@ class Epoch:
         """How many fetches the workers have been asked for, unless one has run out."""
         return self.used - self.skipped + self.ahead
 
-    def draws_here(self) -> bool:
-        """Whether taking a batch can draw from this process's generators."""
-        return True
+    def drawn_from(self) -> list[str] | None:
+        """The generators of this process that taking the next batch can draw from. None means any."""
+        return None
 
     def leave(self) -> list[Risk] | None:
         """The risks of taking no more batches, or None if the position matters even then."""
@@ -127,8 +127,8 @@ class Indexed(Epoch):
         super().__init__(source, workers)
         sampler = getattr(source.loader, source.sampler_attribute)
         found = source.generators.found()
-        watched = [name for name in found if name.endswith("generator")] if is_torchs(sampler) else None
-        self._recording = Recording(source.generators, watched, self.ahead + source.back, indices=True)
+        self._watched = [name for name in found if name.endswith("generator")] if is_torchs(sampler) else None
+        self._recording = Recording(source.generators, self._watched, self.ahead + source.back, indices=True)
         self._tap = workers.substitutes.setdefault(source.sampler_attribute, SamplerTap(sampler, bool(source.workers)))
         self._iterate_sampler = functools.partial(theirs, iter, self._tap.sampler)
 
@@ -139,6 +139,9 @@ class Indexed(Epoch):
 
         self._tap.on_iter = lambda: self.source.guard.around(on_iter, self._iterate_sampler)
         return make()
+
+    def drawn_from(self) -> list[str] | None:
+        return self._watched if self.source.workers and self._recording.count else None
 
     def sent(self) -> int:
         return self._recording.count - self.skipped
@@ -196,8 +199,8 @@ class Replayed(Epoch):
     def take(self, fetch: Callable[[], Any], iterator: Iterator[Any], now: States | None) -> Any:
         return self._recording.take(fetch, now)
 
-    def draws_here(self) -> bool:
-        return not self.source.workers
+    def drawn_from(self) -> list[str] | None:
+        return [] if self.source.workers else None
 
     def leave(self) -> list[Risk] | None:
         return [Reason.KEEPS_POSITION(self.source.label)] * self.source.may_keep_position()

@@ -28,6 +28,7 @@ REBOUND = "rebound"  # the kind of a tree that takes the old value's place; any 
 _UNSET = "unset"  # of a state that only removes an attribute, so that the class's value shows
 _SET_UP_BYTES = 16 << 20  # for all that has not changed since the set-up, which a resume goes through too
 _TWICE_BYTES = 1 << 20  # a value this small is stored although a state_dict has rank 0's
+_CACHE_BYTES = 1 << 20
 _NOTE = struct.Struct("<I4s")
 _ABSENT = object()
 
@@ -149,14 +150,18 @@ class Attributes:
         note = notes.get(name)
         return note is not None and note.checksum == checksum and _is_same_list(value, note.items)
 
-    def _is_cache(self, walk: Walk, name: str) -> bool:
-        """A map-style dataset has to work in workers too, so a dict that it fills holds nothing that is needed."""
+    def _is_cache(self, walk: Walk, name: str, size: int) -> bool:
+        """A map-style dataset has to work in workers too, so a dict that it fills holds nothing that is needed.
+
+        A model's lists and tensors are often state although they are named as caches, so small ones are kept.
+        """
         place, data = walk.places[name], torch.utils.data
         owner = walk.owners.get(place.owner)
         is_mapped = isinstance(owner, data.Dataset) and not isinstance(owner, data.IterableDataset)
         was_empty = name in self._start and self._start[name].identity == id(place.value) and name not in self._shapes
         fills = is_mapped and isinstance(place.value, dict) and was_empty and self._start[name].checksum == _EMPTY
-        return fills or incidental.is_cache(name)
+        refills = size > _CACHE_BYTES or isinstance(place.value, dict) or isinstance(owner, data.Dataset)
+        return fills or (refills and incidental.is_cache(name))
 
     def read(self, room: int | None = None) -> Changes:
         walk = Walk(scope := self._scope(), self._shapes)
@@ -173,9 +178,9 @@ class Attributes:
             if self._loaded and self._is_as(self._loaded, name, checksum, value) and not (lost or as_started):
                 continue  # the program's own loading has set it
             size = summary.size if summary else 0
-            if self._is_cache(walk, name) or (summary and summary.foreign):
+            if self._is_cache(walk, name, size) or (summary and summary.foreign):
                 changes.left[name] = not (summary and summary.foreign)
-                if lost and not self._is_cache(walk, name):
+                if lost and not (self._is_cache(walk, name, size) or incidental.is_cache(name)):
                     changes.opaque[name] = isinstance(value, plain.CONTAINERS)
                 continue
             changes.checksums[name] = checksum
