@@ -8,12 +8,14 @@ fork the ranks of each run. The steps that are timed follow a save and the steps
 
 from __future__ import annotations
 
+import compileall
 import concurrent.futures
 import functools
 import importlib
 import itertools
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -32,13 +34,21 @@ STARTS = 20  # of Python, in each round
 KINDS = ("plain", "accelerate", "fabric", "trainer")
 
 
-def start_time(flag: bool) -> float:
+def start_time(shim: str) -> float:
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    environment |= {"PYTHONPATH": str(SHIM), "RNGCKPT_DIR": "/nowhere"} if flag else {}
+    environment |= {"PYTHONPATH": shim, "RNGCKPT_DIR": "/nowhere", "PYTHONDONTWRITEBYTECODE": "1"} if shim else {}
     begun = time.perf_counter()
     for _ in range(STARTS):
         subprocess.run([sys.executable, "-c", ""], env=environment, check=True)
     return (time.perf_counter() - begun) / STARTS
+
+
+def report_starts(rounds: int) -> None:
+    with tempfile.TemporaryDirectory() as shim:
+        shutil.copytree(SHIM, shim, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
+        report("the start of a Python that imports nothing", in_turns(rounds, start_time, shim, ""))
+        compileall.compile_dir(shim, quiet=1)
+        report("the same, with the shim byte-compiled", in_turns(rounds, start_time, shim, ""))
 
 
 def prepare(flag: bool) -> None:
@@ -83,7 +93,7 @@ def step_time(kind: str, size: int, draws: bool, flag: bool) -> Any:
 
 def main() -> None:
     rounds = begin(__doc__)
-    report("the start of a Python that imports nothing", in_turns(rounds, start_time, True, False))
+    report_starts(rounds)
     spawn = multiprocessing.get_context("spawn")
     sides = {flag: concurrent.futures.ProcessPoolExecutor(1, spawn, prepare, (flag,)) for flag in (True, False)}
     for kind, (size, draws) in itertools.product(KINDS, ((1, False), (2, False), (2, True))):
