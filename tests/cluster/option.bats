@@ -174,7 +174,7 @@ END
 @test "a job that uses it in one of its steps is told nothing" {
     finish "$(submit --rng-ckpt=state -N2 -n4 "srun true; srun driver checkpoint,-; srun true")"
     expect "$(cat job.out)" ""
-    expect "$(ls -A state)" $'default.lock\ndefault.rng.json\ndefault.saves'
+    expect "$(ls -A state)" $'default.checks\ndefault.lock\ndefault.rng.json\ndefault.saves'
 }
 
 @test "when tasks fail on several nodes, the newest complete checkpoint is named once" {

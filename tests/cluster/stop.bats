@@ -19,6 +19,11 @@ stops_once_and_ends_exact() {
     expect "$(results "$out")" "$(uninterrupted "$ranks" 2000)"
 }
 
+# told OUTPUT: rng-ckpt's lines and the script's last one. The step and the reasons are left out of a verdict.
+told() { grep "afterwards\|^rng-ckpt" "$1" | sed 's/^\(rng-ckpt: resumed\) from step [0-9]*\(: [a-z ]*[a-z]\) (.*/\1\2/'; }
+
+requeued_and_resumed() { printf 'rng-ckpt: %s\n' "job $id saved on notice and is requeued" "resumed: unchecked"; }
+
 # ends_unfinished STATE [OUTPUT]
 ends_unfinished() {
     wait_until job_has_ended "$id"
@@ -43,7 +48,7 @@ take() { id=$(<"$1.id"); }
     for exchange in auto files; do
         take $exchange
         stops_once_and_ends_exact $exchange.out
-        expect "$(grep "afterwards\|^rng-ckpt" $exchange.out)" "rng-ckpt: job $id saved on notice and is requeued"$'\n'afterwards
+        expect "$(told $exchange.out)" "$(requeued_and_resumed)"$'\n'afterwards
     done
 }
 
@@ -106,7 +111,7 @@ take() { id=$(<"$1.id"); }
         out=${name%:*}.out
         take "${name%:*}"
         stops_once_and_ends_exact "$out" "${name#*:}"
-        expect "$(count afterwards "$out") $(count ^rng-ckpt: "$out") $(count "is requeued" "$out")" "${name#*:} 1 1"
+        expect "$(count afterwards "$out") $(told "$out" | grep ^rng-ckpt:)" "${name#*:} $(requeued_and_resumed)"
     done
     for name in mpich batch; do
         take $name
@@ -235,7 +240,7 @@ END
     for name in requeued grace; do
         take $name
         stops_once_and_ends_exact $name.out 2
-        expect "$(grep "afterwards\|^rng-ckpt" $name.out)" "rng-ckpt: job $id saved on notice and is requeued"$'\n'afterwards
+        expect "$(told $name.out)" "$(requeued_and_resumed)"$'\n'afterwards
     done
 }
 
@@ -245,7 +250,7 @@ END
     listening
     srun -p urgent -N4 --exclusive true
     stops_once_and_ends_exact
-    expect "$(grep ^rng-ckpt job.out)" "rng-ckpt: job $id saved on notice and is requeued"
+    expect "$(told job.out)" "$(requeued_and_resumed)"
 }
 
 # bats test_tags=full
