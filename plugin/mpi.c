@@ -76,6 +76,16 @@ static void read_proc(const char *path, bytes_t *out)
         close(fd);
 }
 
+/* Before Slurm 24.11, an srun with PMIx now and then never ends if its step has several components: each of them joins
+ * the same thread. The ranks then meet through files, which is why erring towards true does no harm. */
+static bool pmix_may_hang(const bytes_t *arguments)
+{
+    static const char separator[] = {'\0', ':', '\0'};
+    return SLURM_VERSION_NUMBER < SLURM_VERSION_NUM(24, 11, 0) &&
+           (env_text("SLURM_HET_SIZE") ||
+            (arguments->size && memmem(arguments->data, arguments->size, separator, sizeof separator)));
+}
+
 void mpi_init(bool wanted)
 {
     const char *answer = env_text(VARIABLE_ANSWER);
@@ -84,12 +94,14 @@ void mpi_init(bool wanted)
     unsetenv(VARIABLE_ANSWER);
     if (!nobody_has_chosen())
         return;
+    /* Now, before parsing can write into them. */
+    read_proc("/proc/self/cmdline", &mpi.arguments);
+    if (pmix_may_hang(&mpi.arguments))
+        return;
     mpi.open = !restarted;
     mpi.applied = wanted && (restarted || pmix_loads());
     if (mpi.applied)
         setenv("SLURM_MPI_TYPE", "pmix", 1);
-    /* Now, before parsing can write into them. */
-    read_proc("/proc/self/cmdline", &mpi.arguments);
 }
 
 /* The NUL-separated strings of `text` as an array that ends with NULL. */

@@ -1,5 +1,6 @@
 /* What is due when tasks have ended: a requeue that no relay has made, lines for the user, and cleaning up. */
 #include "base/text.h"
+#include "check/journal.h"
 #include "helper/helper.h"
 #include "run/periodic.h"
 #include "store/flag_files.h"
@@ -9,6 +10,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
 #define FLAG_TOLD "told"
@@ -40,11 +42,17 @@ static bool is_first_to_report(const helper_t *helper)
 /* The saves of a script that writes its own files are only in the journal. */
 static bool has_unrecorded_saves(const char *dir)
 {
-    glob_t found;
-    path_glob(dir, "/*.states", &found);
-    bool has_any = found.gl_pathc > 0;
-    globfree(&found);
-    return has_any;
+    glob_t folders;
+    bool found = false;
+    journal_folders(dir, &folders);
+    for (size_t i = 0; !found && i < folders.gl_pathc; i++) {
+        json_t *events = journal_read(folders.gl_pathv[i]);
+        for (size_t k = 0; !found && k < json_array_size(events); k++)
+            found = strcmp(json_string_value(json_object_get(json_array_get(events, k), "event")), "save") == 0;
+        json_decref(events);
+    }
+    globfree(&folders);
+    return found;
 }
 
 static void report_failure(const helper_t *helper, bool has_marks)

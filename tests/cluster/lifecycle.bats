@@ -146,6 +146,14 @@ ends_exact() {
     expect "$(echo rng-ckpt-*)" "rng-ckpt-$id"
 }
 
+@test "a heterogeneous step gets PMIx only from Slurm 24.11 on, since an older srun can hang at its end" {
+    release=$(scontrol --version | sed 's/[^0-9]*\([0-9]*\)\.\([0-9]*\).*/\1\2/')
+    if ((release < 2411)); then exchange=direct; else exchange=pmix; fi
+    finish "$(sbatch --parsable -o job.out --rng-ckpt -n1 -w n1 : -n3 -w n2 --wrap "srun --het-group=0,1 driver checkpoint,ck")"
+    srun --rng-ckpt=state -n1 -w n1 driver checkpoint,own : -n3 -w n2 driver checkpoint,own
+    expect "$(recorded ck) $(recorded own)" "$exchange $exchange"
+}
+
 @test "a requeued job that starts from nothing although it has a checkpoint is told so" {
     job='srun driver draw,5 checkpoint,ck 0:say,waiting "await,go"'
     start
