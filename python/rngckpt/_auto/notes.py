@@ -275,6 +275,10 @@ class Notes:
     def is_wanted(self) -> bool:
         return self.looks_out or bool(self._records)
 
+    def expect_saves(self) -> None:
+        """Another rank has saved alone within an epoch. From now on this one looks before every step."""
+        self._is_eager = True
+
     def is_poll_due(self) -> bool:
         steps, seconds = self._loop.steps_done - self._polled[0], time.monotonic() - self._polled[1]
         return self.is_wanted() and (self._is_eager or steps >= _POLL_STEPS or seconds > _POLL_SECONDS)
@@ -291,7 +295,8 @@ class Notes:
         record = self._records.get(name)
         moment = next((each for each in reversed(self._moments) if each.name == name), None)
         if record is None and moment:
-            record, self._is_eager = self._look_back(moment), True
+            record = self._look_back(moment)
+            self.expect_saves()
         if record and not record.is_saved:
             record.is_saved = True
             if self._loop.context().last_save() == name:

@@ -104,6 +104,8 @@ class Resume:
             self._refuse(Reason.OTHER_TASK(f"task {where['task']}"))
         else:
             self._set_early(saved, where)
+        if where["later"]:
+            loop.notes.expect_saves()
 
     def is_of_this_command(self) -> bool:
         self._context = None
