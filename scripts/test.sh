@@ -100,7 +100,8 @@ run_pytest() {
     [[ ! $full ]] || marks=
     build_and_install
     env -C "$root" PATH="$prefix/bin:$PATH" PYTHONPATH="$root/python" RNGCKPT_LIBRARY="$prefix/lib/librngckpt.so.0" \
-        OMP_NUM_THREADS=1 "$1" -m pytest -q --numprocesses=logical --maxprocesses=4 -m "$marks" "${@:3}" "tests/$2"
+        OMP_NUM_THREADS=1 RNGCKPT_TEST_FULL="$full" \
+        "$1" -m pytest -q --numprocesses=logical --maxprocesses=4 -m "$marks" "${@:3}" "tests/$2"
 }
 
 suite_python() {

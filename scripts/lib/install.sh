@@ -28,7 +28,7 @@ need_cluster_packages() {
 conda_tool() { command -v micromamba || command -v mamba || command -v conda; }
 
 # make_python NAME: the packages of etc/python/NAME.txt into the cache, unless they are there. `latest` has no list.
-make_python() {
+make_python() (
     local home=$cache/python-$1 tool wanted
     mapfile -t wanted < <(grep -v '^#' "$root/etc/python/${1/latest/tested}.txt")
     if [[ $1 == latest ]]; then
@@ -38,10 +38,12 @@ make_python() {
     if ! tool=$(conda_tool); then # PyPI has other names for these, and the interpreter is Debian's
         mapfile -t wanted < <(printf '%s\n' "${wanted[@]}" | sed '/^python\b/d; s/^pytorch-cpu/torch/; s/=/==/')
     fi
+    mkdir -p "$cache"
+    exec 9>"$home.lock" # two commands of ./dev may run at once
+    flock 9
     [[ $(cat "$home/.installed" 2>/dev/null) != "${wanted[*]}" ]] || return 0
     say "Installing into $home, which takes a few minutes: ${wanted[*]}"
     rm -rf "$home"
-    mkdir -p "$cache"
     if [[ $tool ]]; then
         quietly python "$tool" create -y -p "$home" --override-channels -c conda-forge "${wanted[@]}"
     else
@@ -50,7 +52,7 @@ make_python() {
         quietly python "$home/bin/python" -m pip install "${wanted[@]}"
     fi
     echo "${wanted[*]}" >"$home/.installed"
-}
+)
 
 # The Python of the demo and the tests, whether it is installed yet or not.
 test_python() {

@@ -79,6 +79,7 @@ setup_file() {
     expect "$(count 'this resume is not exact' job.out)" 1
 }
 
+# bats test_tags=full
 @test "a loop that asks should_stop saves on USR1, is requeued by the plugin and ends exact" {
     local id
     id=$(sbatch --parsable --output=job.out -N3 "$source_root/examples/pytorch/job.sh" "$train" --pause 0.8)

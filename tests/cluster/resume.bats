@@ -53,6 +53,7 @@ went_on() {
     [[ $(results control.out) != "$EXPECTED" ]]
 }
 
+# bats test_tags=full
 @test "a LightningCLI script saves on the SIGTERM of scontrol requeue, and goes on from that step" {
     plan "5 wait"
     id=$(submit --rng-ckpt "srun python $jobs/with_cli.py fit --seed_everything=1 --model.settings='{lr: 0.01}'")
@@ -62,6 +63,7 @@ went_on() {
     expect "$(restarts_of "$id")" 1
 }
 
+# bats test_tags=full
 @test "a submitit job saves on USR2 before submitit requeues it" {
     plan "6 wait"
     id=$(python "$jobs/with_submitit.py")

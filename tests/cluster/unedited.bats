@@ -43,6 +43,7 @@ is_exact() {
 
 @test "a Lightning script under ModelParallelStrategy that names no checkpoint" { is_exact lightning every=4; }
 
+# bats test_tags=full
 @test "the stop signal requeues a plain script, which goes on from its own last checkpoint" {
     id=$(submit -N3 --rng-ckpt "srun python $script plain dies=11")
     wait_until all_wait_or_have_ended

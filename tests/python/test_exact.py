@@ -37,9 +37,14 @@ def plain(_pl):
     return []
 
 
+def _some(checkpoints):
+    """Every third, unless these are the full tests or there are few."""
+    return checkpoints if os.environ.get("RNGCKPT_TEST_FULL") or len(checkpoints) < 6 else checkpoints[::3]
+
+
 def assert_exact(case, directory):
     def on_rank(_rank):
-        whole, outcomes = cases.check_here(case, ours, directory / "ours")
+        whole, outcomes = cases.check_here(case, ours, directory / "ours", _some)
         without, diverging = cases.check_here(case, plain, directory / "plain", _first)
         return whole, without, outcomes, diverging
 

@@ -119,7 +119,8 @@ def test_a_scripts_own_class_goes_through_cloudpickle_during_fit():
     assert ranks.alone(job)
 
 
-@pytest.mark.newest  # each worker imports torch
+@pytest.mark.newest
+@pytest.mark.full  # each worker imports torch
 def test_a_data_modules_method_collates_in_spawned_workers():
     def job(callbacks):
         data.seed_all(1)
