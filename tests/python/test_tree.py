@@ -16,7 +16,7 @@ Pair = collections.namedtuple("Pair", "left right")
 VALUES = {
     "plain": [None, True, 2**130, -0.0, float("inf"), 0.1, "é\0\ud800", b"\0\xff", (), {}, [[]]],
     "keys": {1: "a", (2, "b"): None, "bytes": [1, 2], b"k": {"dict": 0}},
-    "containers": [{1, "a"}, frozenset([(1, 2)]), collections.deque([1], 3), collections.OrderedDict(b=1, a=2)],
+    "containers": [{1, 2.5}, frozenset([(1, 2)]), collections.deque([1], 3), collections.OrderedDict(b=1, a=2)],
     "subclasses": [Pair(1, [2]), collections.Counter("aab"), collections.defaultdict(list, a=[1]), torch.Size([2])],
     "numpy": [np.arange(6, dtype=">u4").reshape(2, 3).T, np.float32(0.1), np.zeros((0, 2)), np.array("x")],
 }
