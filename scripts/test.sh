@@ -127,7 +127,7 @@ suite_oldest() {
         return
     fi
     make_python oldest
-    local some=(-k "test_golden or test_resume or test_stop or test_tree or test_writer or test_generators")
+    local some=(-k "test_golden or newest_checkpoint or test_tree or test_writer or test_generators")
     [[ ! $full ]] || some=()
     run_pytest "$cache/python-oldest/bin/python" python "${some[@]}"
     [[ $full ]] || some=(-k "epochs_end or test_golden or test_harmless")

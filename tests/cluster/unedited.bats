@@ -33,14 +33,17 @@ is_exact() {
     is_exact plain validate=True workers=1 persistent=True
 }
 
+# bats test_tags=full
 @test "a plain script with fully_shard" { is_exact sharded every=4; }
 
 @test "an Accelerate script that calls skip_first_batches" { is_exact accelerate every=4; }
 
+# bats test_tags=full
 @test "a Fabric script" { is_exact fabric every=4; }
 
 @test "a Trainer script that names no checkpoint" { is_exact trainer every=4; }
 
+# bats test_tags=full
 @test "a Lightning script under ModelParallelStrategy that names no checkpoint" { is_exact lightning every=4; }
 
 # bats test_tags=full

@@ -51,5 +51,6 @@ def test_a_destroyed_process_group_is_released_before_the_interpreter_ends(tmp_p
     assert run_two_ranks(DESTROYED, tmp_path) == [("released\n", 0)] * 2
 
 
+@pytest.mark.full
 def test_a_gloo_thread_that_frees_its_tensors_late_does_not_abort_the_process(tmp_path):
     assert run_two_ranks(LATE, tmp_path) == [("", 0)] * 2

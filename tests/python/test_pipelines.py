@@ -190,6 +190,7 @@ class Forgetful(torch.utils.data.IterableDataset):
 
 @pytest.mark.newest
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.full
 def test_a_datasets_own_state_is_not_trusted_unchecked(workers, tmp_path):
     def variant(_pl, base, _settings):
         return type(

@@ -182,5 +182,6 @@ def many_buckets_as_views_with_sparse_gradients_and_batch_norm(pl, base, setting
 
 
 @pytest.mark.parametrize("case", RECIPES)
+@pytest.mark.full
 def test_recipe(case, tmp_path):
     assert_exact(case, tmp_path)

@@ -35,10 +35,17 @@ SCENARIOS = loops.NAMED | {
     "a restored epoch from which no batch is taken": loops.Job(limit=2, loader="own generators"),
     "buffers in a validation that bypasses DDP": loops.Job(ranks=2, buffers=True, validate="epochs", batches=2),
 }
-COMMON = ("persistent workers, at an epoch's end", "IterableDataset", "3 ranks", *list(SCENARIOS)[len(loops.NAMED) :])
+COMMON = ("persistent workers, at an epoch's end", "IterableDataset", "3 ranks")
+QUIRKS = list(SCENARIOS)[len(loops.NAMED) :]
 OWN = {
-    "Lightning": (),
-    "PyTorch": ("2 workers", "the loader's own generator", "between two micro-batches", "buffers that differ by rank"),
+    "Lightning": QUIRKS,
+    "PyTorch": (
+        "2 workers",
+        "the loader's own generator",
+        "between two micro-batches",
+        "buffers that differ by rank",
+        *QUIRKS,
+    ),
     "Fabric": ("an epoch that is left early",),
     "Accelerate": ("persistent workers", "a dataset's and a model's own generators", "IterableDataset, 2 ranks"),
     "Trainer": ("a dataset's and a model's own generators", "validation after each epoch", "gradient accumulation"),

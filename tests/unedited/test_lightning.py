@@ -18,9 +18,10 @@ EXACT = {
     "tensor parallelism": (2, Options(dies=11, every=4, validate=True, style="tensor-parallel")),
     "into one file": (2, Options(dies=11, every=4, style="one-file")),
 }
+SLOW = {"at an epoch's end, with accumulation", "into one file"}
 
 
-@pytest.mark.parametrize("name", EXACT)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.full] * (name in SLOW)) for name in EXACT])
 def test_it_resumes_by_itself(name):
     size, options = EXACT[name]
     assert starts.assert_exact(scripts.lightning, options, size).said[0].startswith("resuming from")
