@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 START = """
 import torch, torch.distributed as dist
 import rngckpt
