@@ -15,7 +15,7 @@ demo_run() (
         wait_until demo_has_saved "$id" "$3"
         case $2 in
         cancel) scancel "$id" ;;
-        kill) scancel --signal=KILL "$id.0" ;;
+        kill) sleep 0.8 && scancel --signal=KILL "$id.0" ;; # a few steps later, which the next start repeats
         *) scontrol requeue "$id" ;;
         esac
     fi
