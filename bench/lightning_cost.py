@@ -41,8 +41,7 @@ PROFILED_STEPS = 1000
 
 
 class Samples(Dataset):
-    def __init__(self, seconds: float = 0.0) -> None:
-        self.seconds = seconds
+    seconds = 0.0  # of the class: a resume with another value in the dataset itself would be a changed run
 
     def __len__(self) -> int:
         return (LATE + 100) * BATCH
@@ -119,7 +118,8 @@ def fit(
 
 def resume_times(directory: str, rounds: int, workers: int) -> Pairs:
     def loader(seconds: float) -> DataLoader:
-        return DataLoader(Samples(seconds), BATCH, shuffle=True, num_workers=workers)
+        Samples.seconds = seconds
+        return DataLoader(Samples(), BATCH, shuffle=True, num_workers=workers)
 
     def to_first_step(batch: int) -> float:
         model, begun = Model(), time.perf_counter()
