@@ -124,7 +124,7 @@ def resume_times(directory: str, rounds: int, workers: int) -> Pairs:
     def to_first_step(batch: int) -> float:
         model, begun = Model(), time.perf_counter()
         fit(directory, model, loader(SAMPLE_SECONDS), [RNGCheckpoint()], batch + 1, f"{directory}/{batch}.ckpt")
-        return model.starts[0] - begun
+        return model.starts[-1] - begun  # the resume has put back the starts before it
 
     fit(directory, Model(), loader(0), [RNGCheckpoint(), Saver()], LATE + 1)
     return in_turns(rounds, to_first_step, LATE, EARLY)
