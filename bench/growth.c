@@ -13,12 +13,25 @@ static int add_file(const char *path, const struct stat *status, int type, struc
     return 0;
 }
 
+/* The task's parent may be the relay. */
+static int slurmstepd(void)
+{
+    char text[256];
+    for (int pid = getppid();; pid = (int)strtol(strrchr(text, ')') + strlen(") S"), NULL, 10)) {
+        (void)snprintf(text, sizeof text, "/proc/%d/stat", pid);
+        FILE *file = fopen(text, "r");
+        check(!file || !fgets(text, sizeof text, file) || fclose(file));
+        if (strstr(text, "(slurmstepd)"))
+            return pid;
+    }
+}
+
 static double footprint(void)
 {
     const char *files = getenv("PMIX_SERVER_TMPDIR");
     file_megabytes = 0;
     check(!files || nftw(files, add_file, 8, FTW_PHYS));
-    return megabytes(getppid(), "VmRSS:") + file_megabytes;
+    return megabytes(slurmstepd(), "VmRSS:") + file_megabytes;
 }
 
 int main(int argc, char **argv)
