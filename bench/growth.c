@@ -16,14 +16,10 @@ static int add_file(const char *path, const struct stat *status, int type, struc
 /* The task's parent may be the relay. */
 static int slurmstepd(void)
 {
-    char text[256];
-    for (int pid = getppid();; pid = (int)strtol(strrchr(text, ')') + strlen(") S"), NULL, 10)) {
-        (void)snprintf(text, sizeof text, "/proc/%d/stat", pid);
-        FILE *file = fopen(text, "r");
-        check(!file || !fgets(text, sizeof text, file) || fclose(file));
-        if (strstr(text, "(slurmstepd)"))
-            return pid;
-    }
+    int pid = getppid();
+    while (strcmp(status_field(pid, "Name:\t"), "slurmstepd\n") != 0)
+        pid = (int)strtol(status_field(pid, "PPid:"), NULL, 10);
+    return pid;
 }
 
 static double footprint(void)

@@ -81,19 +81,24 @@ static inline void write_durably(const char *data, size_t size)
     check(fsync(fd) || close(fd));
 }
 
-/* A field of /proc/PID/status, in megabytes. */
-static inline double megabytes(int pid, const char *field)
+/* What follows `field` on its line of /proc/PID/status, or "". Valid until the next call. */
+static inline const char *status_field(int pid, const char *field)
 {
-    char text[256];
-    double size = 0;
+    static char text[256];
+    const char *value = NULL;
     (void)snprintf(text, sizeof text, "/proc/%d/status", pid);
     FILE *file = fopen(text, "r");
     check(!file);
-    while (fgets(text, sizeof text, file))
+    while (!value && fgets(text, sizeof text, file))
         if (strncmp(text, field, strlen(field)) == 0)
-            size = strtod(text + strlen(field), NULL) * 1024 / 1e6;
+            value = text + strlen(field);
     (void)fclose(file);
-    return size;
+    return value ? value : "";
+}
+
+static inline double megabytes(int pid, const char *field)
+{
+    return strtod(status_field(pid, field), NULL) * 1024 / 1e6;
 }
 
 #endif
