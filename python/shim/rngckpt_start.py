@@ -23,6 +23,12 @@ _FOLLOWED = (
     "transformers.trainer",
 )
 
+_MOST_FILES = 20000
+
+# The absolute paths that this process has tried to open, in order, without Python's compiled modules.
+files_read: "dict[str, None]" = {}
+files_written: "dict[str, None]" = {}
+
 _at_import: "dict[str, object]" = {}  # the states with which those modules began
 _watching = _warned = False
 
@@ -77,6 +83,23 @@ class _Finder:
         return spec
 
 
+def _opens(path: "Any", _mode: object, flags: int) -> None:
+    files = files_written if flags & (os.O_WRONLY | os.O_RDWR) else files_read
+    if not isinstance(path, int) and len(files) < _MOST_FILES:
+        path = os.fsdecode(path)
+        if "__pycache__" not in path:
+            files[os.path.abspath(path)] = None
+
+
+def _audit(event: str, arguments: "tuple[Any, ...]") -> None:
+    """Python calls this for every audited event, even `id`. An exception would fail the caller."""
+    if event == "open":
+        try:  # noqa: SIM105
+            _opens(*arguments)
+        except Exception:
+            pass
+
+
 def watch() -> None:
     global _watching
     if _watching or not is_wanted() or sys.version_info < (3, 9):
@@ -87,6 +110,7 @@ def watch() -> None:
     for name in _STATE_GETTERS.keys() & sys.modules.keys():
         _imported(name)
     sys.meta_path.insert(0, _Finder())
+    sys.addaudithook(_audit)
 
 
 def as_torch_backend() -> None:
