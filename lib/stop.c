@@ -128,15 +128,39 @@ static int ask_ranks(rngckpt_t *ctx, bool wanted, rngckpt_error_t *err)
     return 0;
 }
 
+static void start_listening(rngckpt_t *ctx)
+{
+    if (ctx->stop.listening)
+        return;
+    if (has_handler(ctx))
+        stop_handler_install(ctx->settings.signals, false);
+    relay_link_tell(&ctx->stop.relay, RELAY_ASKING, ctx->info.rank);
+    ctx->stop.listening = true;
+}
+
+static void note_work(stop_t *stop)
+{
+    if (!stop->worked)
+        relay_link_tell(&stop->relay, RELAY_WORKING, 0);
+    stop->worked = true;
+}
+
+int rngckpt_wants_stop(rngckpt_t *ctx)
+{
+    if (!ctx)
+        return 0;
+    start_listening(ctx);
+    if (ctx->stop.agreed || wants_to_stop(ctx))
+        return 1;
+    note_work(&ctx->stop);
+    return 0;
+}
+
 static void query(rngckpt_t *ctx, bool heed, rngckpt_error_t *err)
 {
     stop_t *stop = &ctx->stop;
-    if (heed && !stop->listening) {
-        if (has_handler(ctx))
-            stop_handler_install(ctx->settings.signals, false);
-        relay_link_tell(&stop->relay, RELAY_ASKING, ctx->info.rank);
-        stop->listening = true;
-    }
+    if (heed)
+        start_listening(ctx);
     if (ctx->info.world_size == 1)
         stop->agreed = heed && wants_to_stop(ctx);
     else if (ask_ranks(ctx, heed && wants_to_stop(ctx), err))
@@ -145,9 +169,8 @@ static void query(rngckpt_t *ctx, bool heed, rngckpt_error_t *err)
         process_is_stopping = true;
         relay_link_tell(&stop->relay, RELAY_AGREED, 0);
         flag_saving(ctx, true);
-    } else if (heed && !stop->worked) {
-        stop->worked = true;
-        relay_link_tell(&stop->relay, RELAY_WORKING, 0);
+    } else if (heed) {
+        note_work(stop);
     }
 }
 

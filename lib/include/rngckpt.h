@@ -284,6 +284,11 @@ enum rngckpt_poll_flags {
  * this rank's new ones in `*events`. Each comes back there on every rank in the same call, once. */
 RNGCKPT_API int rngckpt_poll(rngckpt_t *ctx, uint32_t flags, uint64_t *events, int *stop, rngckpt_error_t *err);
 
+/* For a loop that cannot make a collective call in each step; call it once in each. Returns 1 once this rank has been
+ * asked to stop. The caller then brings the ranks together, and they call rngckpt_poll with both flags, save and close.
+ * Not collective. */
+RNGCKPT_API int rngckpt_wants_stop(rngckpt_t *ctx);
+
 /* For a worker process that a save still needs after Slurm has sent SIGTERM to the whole task: ignore that signal,
  * unless it comes from the process `owner`. Then exit with status 0. */
 RNGCKPT_API void rngckpt_shield(int owner);

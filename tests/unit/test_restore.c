@@ -223,6 +223,25 @@ static void all_ranks_stop_in_the_same_turn(void **state)
     assert_int_equal(ranks[2].value, ranks[0].value);
 }
 
+static void look_alone_and_then_meet(rank_t *rank)
+{
+    int stop = 0;
+    rank->value = (uint64_t)rngckpt_wants_stop(rank->ctx);
+    if (rank->rank == 1)
+        rngckpt_request_stop(rank->ctx);
+    rank->value = rank->value * 10 + (uint64_t)rngckpt_wants_stop(rank->ctx);
+    rngckpt_poll(rank->ctx, RNGCKPT_POLL_STOP | RNGCKPT_POLL_NOW, &(uint64_t){0}, &stop, &rank->err);
+    rank->value = rank->value * 10 + (uint64_t)stop;
+}
+
+static void a_rank_knows_of_its_own_stop_before_the_ranks_meet(void **state)
+{
+    (void)state;
+    ranks_run(ranks, 2, look_alone_and_then_meet);
+    assert_int_equal(ranks[0].value, 1);
+    assert_int_equal(ranks[1].value, 11);
+}
+
 static void the_interval_sets_how_soon_they_stop(void **state)
 {
     (void)state;
@@ -251,6 +270,7 @@ int main(void)
         TEST(rank_0_gets_every_message_once),
         TEST(resizing_needs_asking_and_distinct_new_ranks),
         TEST(all_ranks_stop_in_the_same_turn),
+        TEST(a_rank_knows_of_its_own_stop_before_the_ranks_meet),
         TEST(the_interval_sets_how_soon_they_stop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

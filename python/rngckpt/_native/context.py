@@ -260,6 +260,10 @@ class Context:
     def request_stop(self) -> None:
         self._lib.rngckpt_request_stop(self._handle)
 
+    def wants_stop(self) -> bool:
+        """Whether this rank has been asked to stop. Not collective; call it once in each step."""
+        return bool(self._lib.rngckpt_wants_stop(self._handle))
+
     def poll(self, events: int, heed: bool, now: bool) -> tuple[bool, int]:
         shared, stop = ctypes.c_uint64(events), ctypes.c_int()
         self._call(self._lib.rngckpt_poll, library.POLL_STOP * heed | library.POLL_NOW * now, shared, stop)

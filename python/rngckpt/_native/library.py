@@ -153,6 +153,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "new_rank_seed": (c_void_p, _CTX),
     "poll": (c_int, _CTX, c_uint32, POINTER(c_uint64), POINTER(c_int), _ERR),
     "request_stop": (None, _CTX),
+    "wants_stop": (c_int, _CTX),
     "put": (c_int, _CTX, POINTER(State), _ERR),
     "fetch": (c_int, _CTX, c_char_p, c_int64, _ENTRY, _ERR),
     "fetch_memory": (c_int, _CTX, c_char_p, c_size_t, c_int64, _ENTRY, _ERR),
