@@ -13,7 +13,7 @@ bin_PROGRAMS =
 check_PROGRAMS =
 noinst_LTLIBRARIES =
 CLEANFILES =
-EXTRA_DIST = README.md dev scripts docs examples bench .clang-format .clang-tidy
+EXTRA_DIST = README.md CHANGELOG.md dev scripts docs examples bench .clang-format .clang-tidy
 TESTS =
 
 include lib/local.mk

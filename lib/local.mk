@@ -77,5 +77,6 @@ lib_librngckpt_la_LIBADD = lib/libcore.la
 lib_librngckpt_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/lib/rngckpt.map -Wl,-z,nodelete
 
 include_HEADERS = lib/include/rngckpt.h lib/include/rngckpt.hpp lib/include/rngckpt_gsl.h lib/include/rngckpt.f90
+noinst_HEADERS = lib/include/rngckpt_private.h
 pkgconfig_DATA = lib/rngckpt.pc
 EXTRA_DIST += lib/rngckpt.map

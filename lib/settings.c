@@ -3,6 +3,7 @@
 #include "base/plugin_variables.h"
 #include "base/stop_signals.h"
 #include "base/text.h"
+#include "run/schedule.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -53,17 +54,14 @@ static int read_resuming(settings_t *settings, rngckpt_error_t *err)
 {
     static const char *const choices[] = {"auto", "never", "always"};
     const char *choice = env_text("RNGCKPT_RESUME");
-    const char *every = env_text("RNGCKPT_EVERY");
     while (choice && strcmp(choice, choices[settings->resume]) != 0)
         if (++settings->resume > RNGCKPT_RESUME_ALWAYS)
             return error_set(err, RNGCKPT_ERR_USAGE, "RNGCKPT_RESUME is \"%s\"; use auto, never or always", choice);
-    if (every && every[0] == '0' && !every[strspn(every, "0.")])
-        return 0;
-    if (!text_to_seconds(every ? every : "1800", &settings->every))
-        return error_set(err, RNGCKPT_ERR_USAGE, "RNGCKPT_EVERY is \"%s\"; give a number of seconds, or 0 for never",
-                         every);
-    if (settings->every < settings->stop_interval) /* the ranks agree on both in the same rounds */
-        settings->stop_interval = settings->every;
+    if (schedule_parse(env_text("RNGCKPT_EVERY"), &settings->every, err))
+        return err->code;
+    double seconds = settings->every.seconds;
+    if (seconds > 0 && seconds < settings->stop_interval) /* the ranks agree on both in the same rounds */
+        settings->stop_interval = seconds;
     return 0;
 }
 

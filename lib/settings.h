@@ -23,7 +23,7 @@ typedef struct {
     bool strict;
     uint32_t rehearsal; /* the steps after which `rng-ckpt rehearse` wants the process ended, or 0 */
     uint32_t resume;    /* an rngckpt_resume */
-    double every;       /* seconds, or 0 for never */
+    rngckpt_every_t every;
 } settings_t;
 
 int settings_read(settings_t *settings, const rngckpt_options_t *opts, rngckpt_error_t *err);

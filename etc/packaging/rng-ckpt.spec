@@ -9,7 +9,7 @@ print(string.format("%d.%02d", math.floor(n / 65536), math.floor(n / 256) % 256)
 %global __brp_python_bytecompile %{nil}
 
 Name:           rng-ckpt
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        Exact restarts of jobs that draw random numbers
 License:        MIT
@@ -53,7 +53,7 @@ mv %{buildroot}%{_datadir}/rng-ckpt/rng-ckpt.conf %{buildroot}%{_sysconfdir}/slu
 
 %files
 %license LICENSE
-%doc README.md docs/*.md
+%doc README.md CHANGELOG.md docs/*.md
 %{_bindir}/rng-ckpt
 %{_libdir}/librngckpt.so.*
 %dir %{_datadir}/rng-ckpt

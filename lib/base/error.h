@@ -1,7 +1,7 @@
 #ifndef RNGCKPT_BASE_ERROR_H
 #define RNGCKPT_BASE_ERROR_H
 
-#include "rngckpt.h"
+#include "rngckpt_private.h"
 
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
 

@@ -2,7 +2,7 @@
 #ifndef RNGCKPT_CHECK_SUBJECT_H
 #define RNGCKPT_CHECK_SUBJECT_H
 
-#include "rngckpt.h"
+#include "rngckpt_private.h"
 
 #include <jansson.h>
 #include <stdbool.h>

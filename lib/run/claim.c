@@ -261,6 +261,8 @@ static int try_candidate(claim_t *claim, candidate_t *candidate, rngckpt_error_t
     run->used = file->used;
     run->stage = claim->inner ? file->stage : RNGCKPT_WORKING;
     run->info.known = 1;
+    run->info.requeued = !again && *file->job && strcmp(file->job, run->settings.job.id) == 0;
+    run->info.finished = file->stage == RNGCKPT_ENDED;
     claim->continued = is_continued(claim, file);
     return traits_keep_weights(run->traits, file->traits) ? 0 : error_memory(err);
 }
@@ -334,7 +336,9 @@ static int publish(const claim_t *claim, rngckpt_error_t *err)
                                      .changed = run->changed,
                                      .passed_over = run->passed_over,
                                      .known = run->info.known,
-                                     .stage = run->stage};
+                                     .stage = run->stage,
+                                     .requeued = run->info.requeued,
+                                     .finished = run->info.finished};
     return 0;
 }
 

@@ -8,7 +8,7 @@ export RNGCKPT_DIR=state
 
 @test "the library exports what its header declares and nothing else; the plugin only SPANK's names" {
     libdir=$(pkg-config --variable=libdir rngckpt)
-    declared=$(grep -oP '^RNGCKPT_API .*?\Krngckpt_\w+(?=\()' "$source_root/lib/include/rngckpt.h" | sort)
+    declared=$(grep -ohP '^RNGCKPT_API .*?\Krngckpt_\w+(?=\()' "$source_root"/lib/include/rngckpt{,_private}.h | sort)
     expect "$(nm -D --defined-only "$libdir/librngckpt.so" | cut -d' ' -f3 | sort)" "$declared"
     expect "$(nm -D --defined-only "$libdir/slurm/rng_ckpt.so" | grep -vc 'spank\|plugin_')" 0
     expect "$(objdump -p "$libdir/slurm/rng_ckpt.so" | grep -c 'NEEDED.*\(jansson\|nettle\|pmix\)')" 0

@@ -421,6 +421,13 @@ def test_periodic_checkpoints_change_nothing_and_only_the_newest_is_kept(size):
     assert len(own_checkpoints()) == 1
 
 
+def test_periodic_checkpoints_can_go_by_steps():
+    unsaved = script(enable_checkpointing=False)
+    start(unsaved, 8, size=2, RNGCKPT_EVERY="3steps")
+    resumed = start(unsaved, size=2, RNGCKPT_EVERY="3steps")
+    assert (resumed.result, resumed.steps) == (uninterrupted(unsaved, size=2), 6)
+
+
 @pytest.mark.parametrize(("every", "stop_at"), [("0", None), ("600", 11)])
 def test_none_is_written_before_it_is_due(every, stop_at):
     start(script(enable_checkpointing=False), stop_at, RNGCKPT_EVERY=every)

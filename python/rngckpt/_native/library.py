@@ -1,4 +1,4 @@
-"""Finds librngckpt and declares rngckpt.h to ctypes."""
+"""Finds librngckpt and declares rngckpt.h and rngckpt_private.h to ctypes."""
 
 from __future__ import annotations
 
@@ -116,12 +116,16 @@ class Check(ctypes.Structure):
     )
 
 
+class Every(ctypes.Structure):
+    _fields_ = (("seconds", c_double), ("steps", c_uint32), ("tuned", c_uint32))
+
+
 class Policy(ctypes.Structure):
     _fields_ = (
         ("site_default", c_uint32),
         ("asked", c_uint32),
         ("resume", c_uint32),
-        ("every", c_double),
+        ("every", Every),
         ("rehearsal", c_uint32),
     )
 
@@ -133,8 +137,7 @@ class Trait(ctypes.Structure):
 class RunInfo(ctypes.Structure):
     _fields_ = (
         *((name, c_char_p) for name in ("id", "handle", "checkpoint", "changed", "passed_over")),
-        ("known", c_uint32),
-        ("stage", c_uint32),
+        *((name, c_uint32) for name in ("known", "stage", "requeued", "finished")),
     )
 
 
@@ -180,6 +183,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "end_checks": (None, _CTX),
     "shield": (None, c_int),
     "policy": (c_int, POINTER(Policy), _ERR),
+    "save_interval": (c_double, POINTER(Every), c_double),
+    "can_afford": (c_int, c_double, c_double),
     "run_claim": (_RUN, c_char_p, c_char_p, POINTER(Trait), c_size_t, _ERR),
     "run_info": (POINTER(RunInfo), _RUN),
     "run_update": (c_int, _RUN, c_uint32, POINTER(Trait), c_size_t, _ERR),

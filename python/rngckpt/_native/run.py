@@ -1,4 +1,4 @@
-"""An `rngckpt_run_t` as a Python object. rngckpt.h explains runs, traits and their weights."""
+"""An `rngckpt_run_t` as a Python object. rngckpt_private.h explains runs, traits and their weights."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Policy(NamedTuple):
     site_default: bool
     asked: bool
     resumes: bool  # by itself
-    every: float
+    every: library.Every
     rehearsal: bool
 
 
@@ -74,6 +74,7 @@ class Run:
         self.id, self.handle, self.checkpoint = map(os.fsdecode, (info.id, info.handle, info.checkpoint))
         self.changed, self.passed_over = (each.decode(errors="replace") for each in (info.changed, info.passed_over))
         self.known, self.stage = bool(info.known), Stage(info.stage)
+        self.requeued, self.finished = bool(info.requeued), bool(info.finished)
 
     def retract(self, checkpoint: str) -> None:
         """If the record cannot be written now, the checkpoint's own item could not be a moment ago."""

@@ -36,6 +36,10 @@ class Launch(NamedTuple):
     seeded: bool  # so what the script draws is the same at every start
     changed: str
     passed_over: str
+    folder: str  # for this run's snapshots; not created. Each rank that a launcher starts is a launch of its own
+    known: bool  # it was on record
+    requeued: bool  # this same Slurm job has run it in an earlier start
+    finished: bool  # it had ended normally when it was last run
 
 
 class _State:
@@ -116,7 +120,17 @@ def _claim(seeded: bool) -> Run:
     traits = _weighed(_own_traits(), sys.argv[:1])
     run = Run(traits, place=place())
     _State.run, _State.pid, _State.traits, _State.announced = run, os.getpid(), traits, False
-    _State.launch = Launch(_directory(), run.handle, seeded, run.changed, run.passed_over)
+    _State.launch = Launch(
+        _directory(),
+        run.handle,
+        seeded,
+        run.changed,
+        run.passed_over,
+        run.checkpoint,
+        run.known,
+        run.requeued,
+        run.finished,
+    )
     os.environ[_VARIABLE] = json.dumps(_State.launch)
     return run
 
@@ -144,6 +158,12 @@ def current() -> Launch:
             run.update(run.stage, _weighed(_State.traits, _users_sources()))
         assert _State.launch is not None
         return _State.launch
+
+
+def difference() -> str:
+    """Call it at the first step. What sets this launch apart from the run on record; "" if nothing does, or if there is
+    no record. After a difference, `current()` is a new run."""
+    return current().passed_over
 
 
 def _own() -> Run | None:

@@ -17,6 +17,7 @@ from .._native.run import Policy, Run, Stage, Trait
 from .._session.session import Session
 from . import launch
 from .launch import Launch
+from .schedule import Schedule
 
 _REHEARSAL_STEP = 3
 
@@ -39,16 +40,16 @@ def remove_other_steps(directory: str) -> None:
 
 class OwnRun:
     """Only rank 0 has a `record`. `path` is for a checkpoint of our own, or for a directory of such, and None if the
-    run has no record."""
+    run has no record. `step` gives the present step, alike on all ranks."""
 
-    def __init__(self, session: Session, policy: Policy) -> None:
+    def __init__(self, session: Session, policy: Policy, step: Callable[[], int]) -> None:
         self.record: Run | None = None
         self.path: str | None = None
         self.resumed = self.had_finished = False
-        self.every = policy.every
+        self.schedule = Schedule(policy)
         self._steps_to_rehearsal = _REHEARSAL_STEP if policy.rehearsal else None
-        self._session = session
-        self._saved_at, self._warned = time.monotonic(), False
+        self._session, self._step = session, step
+        self._warned = False
 
     def find(
         self, traits: Callable[[Launch], list[Trait]], has_other: bool, foreign: str | None, lost_output: LostOutput
@@ -112,6 +113,7 @@ class OwnRun:
 
     def write(self, write: Callable[[str], object], records: bool = False) -> None:
         """Collective. `write` stores a checkpoint at `path`, which it `records` or not. A failure costs a warning."""
+        began = time.monotonic()
         try:
             write(str(self.path))
             if self.record and not records:
@@ -121,24 +123,27 @@ class OwnRun:
                 self._warned = True
                 self._session.warn(f"no checkpoint could be stored in {self.path}", describe(error), any_rank=True)
         self._session.all(True)  # no rank may exit before the file is written
-        self.saved()
+        self.schedule.saved(self._step(), time.monotonic() - began)
+
+    def started(self) -> None:
+        """Call it on every rank, once the loop stands at its first step."""
+        self.schedule.saved(self._step(), 0)
 
     def saved(self) -> None:
-        self._saved_at = time.monotonic()
+        """The script has saved. Not every rank may know, so a count of steps goes on."""
+        if not self.schedule.by_steps:
+            self.started()
 
-    def is_rehearsal_due(self) -> bool:
-        """Call it on every rank, once in each step."""
-        if self._steps_to_rehearsal is None or self.resumed:
-            return False
+    def is_step_due(self) -> bool:
+        """Whether a count of steps asks for a save. Call it once in each step; it is alike on all ranks."""
+        if self._steps_to_rehearsal is None:
+            return self.schedule.by_steps and bool(self.path) and self.schedule.is_due(self._step())
         self._steps_to_rehearsal -= 1
-        return self._steps_to_rehearsal == 0
+        return self._steps_to_rehearsal == 0 and not self.resumed
 
     def is_due(self) -> bool:
-        """True on rank 0, once in each period."""
-        due = (
-            bool(self.record and self.every and self._steps_to_rehearsal is None)
-            and time.monotonic() - self._saved_at > self.every
-        )
+        """Whether the clock asks for a save. True on rank 0, once in each period."""
+        due = bool(self.record) and not self.schedule.by_steps and self.schedule.is_due(0)
         if due:
             self.saved()
         return due

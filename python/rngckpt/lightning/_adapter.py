@@ -71,7 +71,7 @@ class LightningAdapter:
                 note_if_newer(compat.TORCH)
             self.observer = FitObserver(loops, self.session, self.patches)
             settings = self._policy = policy()
-            self.run = OwnRun(self.session, settings)
+            self.run = OwnRun(self.session, settings, lambda: self.observer.trainer.global_step)
             if settings.resumes and not (self.observer.has_finder or self.trainer.fast_dev_run):
                 self._choice = Choice(self.observer, self.run)
             self.boundary = Boundary(self.observer, self.run, settings, self)
@@ -179,7 +179,7 @@ class LightningAdapter:
         done = at_limit or bool(observer.position.stopped_early_by) or not (signalled or self._choice.given)
         if done or self._had_finished:
             self.run.set_finished(True)
-        if self.run.every and not self._had_finished:
+        if not (self.run.schedule.is_off or self._had_finished):
             with contextlib.suppress(Error):
                 place = Hook(_hooks.BETWEEN_EPOCHS)
                 observer.stopping_at = observer.capture(place, finished=True) if done else observer.snapshot(place)

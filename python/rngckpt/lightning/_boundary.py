@@ -109,7 +109,7 @@ class Boundary:
 
     def _train_started(self) -> None:
         self._postpone_handlers()
-        self._run.saved()
+        self._run.started()
 
     def _poll(self, now: bool = False) -> bool:
         """Whether to stop."""
@@ -130,7 +130,7 @@ class Boundary:
             self._step_began, self._step_seconds = (now := time.monotonic()), now - self._step_began
             if self._poll():
                 self._stop(beyond=True)
-            elif self._run.is_rehearsal_due() or self._events or self._terminating:
+            elif self._run.is_step_due() or self._events or self._terminating:
                 self._act(_hooks.AFTER_BATCH)
 
     def _train_ends(self) -> None:

@@ -49,7 +49,7 @@ class Boundary:
 
     def start(self) -> None:
         """The callbacks have installed their handlers. SIGTERM is taken over only if a checkpoint comes of it."""
-        self._run.saved()
+        self._run.started()
         for number in signals.WARNINGS if self._on_main and self._run.path else ():
             handler = signal.getsignal(number)
             is_ours = isinstance(handler, (signals.StopHandler, signals.Postponed))
@@ -73,7 +73,7 @@ class Boundary:
         events = self._poll()
         if self._session.stopping:
             self._stop(may_go_beyond and seconds < unseen.MOST_SECONDS)
-        elif self._run.is_rehearsal_due() or events:
+        elif self._run.is_step_due() or events:
             self._act(events)
 
     def finish(self) -> bool:

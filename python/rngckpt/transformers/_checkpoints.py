@@ -69,7 +69,7 @@ class Checkpoints:
         trial: Any,
         patches: Patches,
     ) -> None:
-        self.policy, self.run = policy, OwnRun(session, policy)
+        self.policy, self.run = policy, OwnRun(session, policy, lambda: trainer.state.global_step)
         self.is_given = False  # the script has asked for a resume
         self._trainer, self._session, self._snapshot = trainer, session, snapshot
         self._trial, self._patches = trial, patches
@@ -160,7 +160,7 @@ class Checkpoints:
     def finish(self, is_done: bool) -> None:
         """A run counts as finished only with a checkpoint of its last step."""
         step = self._trainer.state.global_step
-        if self.run.every and self._saved_step != step and not self.policy.rehearsal:
+        if not self.run.schedule.is_off and self._saved_step != step and not self.policy.rehearsal:
             self.save_own()
         with contextlib.suppress(Error):
             if self.run.path and is_done and self._saved_step == step:
