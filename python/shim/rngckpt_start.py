@@ -8,6 +8,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
     from typing import Any
 
 _STATE_GETTERS = {"random": "getstate", "numpy.random": "get_state"}
@@ -28,9 +29,14 @@ _MOST_FILES = 20000
 # The absolute paths that this process has tried to open, in order, without Python's compiled modules.
 files_read: "dict[str, None]" = {}
 files_written: "dict[str, None]" = {}
+# Each is called with the absolute path of a file that is about to be written, or that another is renamed to.
+on_write: "list[Callable[[str], None]]" = []
+# The variables that have been asked for by name, each with the name of the module that asked.
+variables_read: "set[tuple[str, str]]" = set()
 
 _at_import: "dict[str, object]" = {}  # the states with which those modules began
 _watching = _warned = False
+_is_compiling: "Callable[[], bool]" = bool
 
 
 def is_wanted() -> bool:
@@ -49,7 +55,10 @@ def load(name: str) -> "Any":
 
 
 def _imported(name: str) -> None:
+    global _is_compiling
     try:
+        if name == "torch":
+            _is_compiling = getattr(getattr(sys.modules[name], "compiler", None), "is_dynamo_compiling", bool)
         if name in _STATE_GETTERS:
             _at_import.setdefault(name, getattr(sys.modules[name], _STATE_GETTERS[name])())
         elif is_wanted():
@@ -89,15 +98,48 @@ def _opens(path: "Any", _mode: object, flags: int) -> None:
         path = os.fsdecode(path)
         if "__pycache__" not in path:
             files[os.path.abspath(path)] = None
+            for listener in on_write if files is files_written else ():
+                listener(os.path.abspath(path))
+
+
+def _renames(_source: "Any", target: "Any", *_directories: int) -> None:
+    for listener in on_write:
+        listener(os.path.abspath(os.fsdecode(target)))
+
+
+_EVENTS: "dict[str, Callable[..., None]]" = {"open": _opens, "os.rename": _renames}
 
 
 def _audit(event: str, arguments: "tuple[Any, ...]") -> None:
     """Python calls this for every audited event, even `id`. An exception would fail the caller."""
-    if event == "open":
+    if event in _EVENTS:
         try:  # noqa: SIM105
-            _opens(*arguments)
+            _EVENTS[event](*arguments)
         except Exception:
             pass
+
+
+def _watch_variables() -> None:
+    """A copy of the whole environment asks for each name as it was listed, and tells nothing about the program."""
+    environ: Any = type(os.environ)
+    get, iterate = environ.__getitem__, environ.__iter__
+    listed: dict[object, object] = {}
+
+    def get_noted(self: object, name: object) -> object:
+        if not _is_compiling() and type(name) is str and listed.get(name) is not name:
+            frame: Any = sys._getframe().f_back
+            while frame and frame.f_globals.get("__name__") in ("os", "posixpath", "collections.abc"):
+                frame = frame.f_back
+            variables_read.add((name, str(frame and frame.f_globals.get("__name__"))))
+        return get(self, name)
+
+    def iterate_noted(self: object) -> "Iterator[object]":
+        for name in iterate(self):
+            if not _is_compiling():
+                listed[name] = name
+            yield name
+
+    environ.__getitem__, environ.__iter__ = get_noted, iterate_noted
 
 
 def watch() -> None:
@@ -111,6 +153,7 @@ def watch() -> None:
         _imported(name)
     sys.meta_path.insert(0, _Finder())
     sys.addaudithook(_audit)
+    _watch_variables()
 
 
 def as_torch_backend() -> None:
