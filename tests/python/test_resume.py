@@ -455,11 +455,11 @@ def test_a_directory_that_cannot_be_made_costs_no_job():
     assert_says(outcome, "will not resume by itself")
 
 
-@pytest.mark.parametrize(("size", "step", "workers"), [(1, 2, 2), (2, 7, 0), (1, STEPS, 0)])
-def test_sigterm_leaves_a_checkpoint_and_a_status_that_is_not_success(size, step, workers):
+@pytest.mark.parametrize(("size", "step", "beyond", "workers"), [(1, 2, 4, 2), (2, 7, 8, 0), (1, 12, 12, 0)])
+def test_sigterm_leaves_a_checkpoint_and_a_status_that_is_not_success(size, step, beyond, workers):
     unsaved = script(enable_checkpointing=False, workers=workers)
     stopped = start(unsaved, step, signal.SIGTERM, size)
-    assert (stopped.status, stopped.steps, stopped.said) == (128 + signal.SIGTERM, step, [])
+    assert (stopped.status, stopped.steps, stopped.said) == (128 + signal.SIGTERM, beyond, [])
     assert start(unsaved, size=size)[:2] == (uninterrupted(unsaved, size=size), STEPS - step)
 
 

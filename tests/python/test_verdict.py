@@ -260,28 +260,41 @@ def test_a_tensors_checksum_sees_any_bit_and_the_order():
 # ---- Stopping.
 
 
-class Printing(pl.Callback):
-    def on_train_batch_end(self, *_):
-        print(end="")
-
-
-def stopped(callbacks):
+def stopped(**options):
     def script():
         os.environ.update(SLURM_JOB_ID="")
-        return resume.seen(resume.fit(callbacks=callbacks(), logger=pl.loggers.CSVLogger("logs"), log_every_n_steps=1))
+        return resume.seen(resume.fit(folder="out", **options))
 
     return script
 
 
-@pytest.mark.parametrize(("callbacks", "beyond"), [(list, 2), (lambda: [Printing()], 0)])
-def test_a_stop_makes_two_more_steps_unless_they_would_show(callbacks, beyond, monkeypatch):
+@pytest.mark.parametrize(
+    ("number", "step", "beyond", "options"),
+    [
+        (signal.SIGUSR1, 5, 2, {}),
+        (signal.SIGTERM, 3, 1, {}),  # a validation is next
+        (signal.SIGTERM, 4, 2, {}),  # the epoch's last batch, and its checkpoint is due
+        (signal.SIGUSR1, 4, 2, {"val_check_interval": 3}),
+    ],
+)
+def test_a_stop_goes_on_for_steps_to_compare_and_these_write_no_checkpoint(number, step, beyond, options, monkeypatch):
     monkeypatch.setattr(resume.World, "tick", classmethod(_tick))
-    first = resume.start(stopped(callbacks), 5, signal.SIGUSR1)
-    assert (first.steps, first.status) == (5 + beyond, 0)
-    assert not list(Path("logs").rglob("epoch=1*"))
-    assert [line for path in Path("logs").rglob("*.csv") for line in path.read_text().splitlines()[2:]] == []
-    assert resume.start(stopped(callbacks))[:2] == (resume.uninterrupted(stopped(callbacks)), 7)
-    assert ["2 repeated steps" in each["text"] for each in ranks.resumes()] == [bool(beyond)]
+    first = resume.start(stopped(**options), step, number)
+    assert (first.steps, first.status) == (step + beyond, 143 * (number == signal.SIGTERM))
+    assert all(torch.load(path)["global_step"] <= step for path in Path().rglob("*.ckpt"))
+    assert resume.start(stopped(**options))[:2] == (resume.uninterrupted(stopped(**options)), resume.STEPS - step)
+    assert [each["verdict"] for each in ranks.resumes()] == ["verified"]
+
+
+class SavingOnException(pl.Callback):
+    def on_exception(self, trainer, *_):
+        trainer.save_checkpoint(f"sigterm-{trainer.received_sigterm}.ckpt")
+
+
+def test_a_save_on_the_way_out_of_a_stop_is_of_the_stops_step(monkeypatch):
+    monkeypatch.setattr(resume.World, "tick", classmethod(_tick))
+    assert resume.start(stopped(callbacks=[SavingOnException()]), 5, signal.SIGTERM).steps == 7
+    assert torch.load("sigterm-True.ckpt")["global_step"] == 5
 
 
 def _tick(cls):

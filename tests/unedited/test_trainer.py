@@ -61,15 +61,14 @@ def test_the_stop_signal_ends_in_a_save_and_two_steps_to_compare(size, style, pl
     assert resumed.endings == starts.whole(scripts.trainer, options, size).endings
 
 
-def test_sigterm_ends_in_a_save_and_its_usual_status():
-    options = Options(every=100)
-    assert (
-        starts.start(scripts.trainer, dataclasses.replace(options, style="signal-3 terminated"), 2).endings == [143] * 2
-    )
-    resumed = starts.start(scripts.trainer, options, 2, restart=1)
-    assert resumed.endings == starts.whole(scripts.trainer, options, 2).endings and "step 0" not in starts.verdict(
-        resumed
-    )
+@pytest.mark.parametrize(("size", "step"), [(2, 3), (1, 6)])  # at 6 an evaluation and the epoch's checkpoint are due
+def test_sigterm_ends_in_a_save_its_usual_status_and_steps_to_compare(size, step):
+    options = Options(validate=True)
+    stopped = starts.start(scripts.trainer, dataclasses.replace(options, style=f"signal-{step} terminated"), size)
+    assert stopped.endings == [143] * size and not os.listdir("out")
+    resumed = starts.start(scripts.trainer, options, size, restart=1)
+    assert f"step {step}: verified" in starts.verdict(resumed)
+    assert resumed.endings == starts.whole(scripts.trainer, options, size).endings
 
 
 @pytest.mark.parametrize("style", ["", "never-saves"])

@@ -9,8 +9,9 @@ import inspect
 import os
 import signal
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Optional, Union
 
 from .._base.errors import Error
 from .._base.guard import theirs
@@ -18,6 +19,8 @@ from . import library, process
 
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGURG, signal.SIGXCPU, signal.SIGTERM)
 _SECONDS_TO_INSIST = 10
+
+Handler = Union[Callable[[int, Optional[FrameType]], object], int, None]
 
 
 @functools.cache
@@ -31,16 +34,22 @@ def stop_signals() -> list[int]:
 class StopHandler:
     """Notes the signal for `should_stop`, then calls the handler that was there before."""
 
-    def __init__(self, previous: Any) -> None:
+    def __init__(self, previous: Handler) -> None:
         self.previous = previous
 
-    def __call__(self, number: int, frame: Any) -> None:
+    def __call__(self, number: int, frame: FrameType | None) -> None:
         this = process.this()
         this.signalled = True
         if this.context:
             this.context.request_stop()
         if callable(self.previous):
             self.previous(number, frame)
+
+
+def is_free(number: int, or_ignored: bool) -> bool:
+    """Whether the program has no handler of its own for the signal."""
+    handler = signal.getsignal(number)
+    return handler == signal.SIG_DFL or (or_ignored and handler == signal.SIG_IGN) or isinstance(handler, StopHandler)
 
 
 def listen(number: int) -> None:
@@ -55,18 +64,18 @@ def listen(number: int) -> None:
 class Postponed:
     """Stands in for a handler of the program's own, which `Postponer.deliver` calls between two steps."""
 
-    def __init__(self, postponer: Postponer, handler: Any) -> None:
+    def __init__(self, postponer: Postponer, handler: Handler) -> None:
         self.handler, self._postponer = handler, postponer
         self.since: float | None = None
 
-    def __call__(self, number: int, frame: Any) -> None:
+    def __call__(self, number: int, frame: FrameType | None) -> None:
         self.since = self.since or time.monotonic()
         if self._postponer.delivering or time.monotonic() - self.since > _SECONDS_TO_INSIST:
             self.run(number, frame)
         else:
             self._postponer.noted |= 1 << number
 
-    def run(self, number: int, frame: Any) -> None:
+    def run(self, number: int, frame: FrameType | None) -> None:
         self.since = None
         if callable(self.handler):
             self.handler(number, frame)
@@ -79,9 +88,9 @@ class Postponer:
         self.noted = 0
         self.delivering = False
         self.stand_ins: dict[int, Postponed] = {}
-        self._replaced: dict[int, Any] = {}
+        self._replaced: dict[int, Handler] = {}
 
-    def take_over(self, number: int, handler: Any) -> None:
+    def take_over(self, number: int, handler: Handler) -> None:
         """A StopHandler only takes note, so it need not wait."""
         if not isinstance(handler, (StopHandler, Postponed)):
             handler = self.stand_ins[number] = Postponed(self, handler)

@@ -24,10 +24,6 @@ _REHEARSAL_STEP = 3
 LostOutput = Callable[[str], Optional[str]]
 
 
-class Requeued(SystemExit):
-    """Ends the program, with status 0, once the job has been handed back to Slurm."""
-
-
 def directory_of_step(parent: str, step: int) -> str:
     """A directory cannot be replaced at once, so each of a run's own has another name."""
     return os.path.join(parent, f"checkpoint-{step}")

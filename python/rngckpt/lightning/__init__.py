@@ -62,8 +62,8 @@ class RNGCheckpoint:
             trainer.callbacks = [each for each in trainer.callbacks if each is self or each not in ours]
         adapter = self._adapter
         if stage != "fit":
-            if adapter and adapter.boundary:
-                adapter.boundary.step_aside()
+            if adapter and adapter.stops:
+                adapter.stops.boundary.step_aside()
             return
         if adapter:
             adapter.end_fit()
@@ -83,9 +83,9 @@ class RNGCheckpoint:
     def on_validation_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        if (adapter := self._adapter) and adapter.boundary:
+        if (adapter := self._adapter) and adapter.stops:
             with adapter.guard:
-                adapter.boundary.after_validation_batch()
+                adapter.stops.after_validation_batch()
 
     def on_after_backward(self, trainer: Any, pl_module: Any) -> None:
         if self._adapter and not pl_module.automatic_optimization:

@@ -23,12 +23,12 @@ from .._torch import compat, writer
 from .._torch.objects import part as objects
 from .._torch.ranks import Ranks
 from . import _edits, _folders, _hooks, _outputs
-from ._boundary import Boundary
 from ._choice import Choice
 from ._compat import Loops
 from ._hooks import Hook
 from ._observer import FitObserver, generators_of, is_threaded
 from ._resume import Resume
+from ._stops import Stops
 
 
 def _unsupported(trainer: Any) -> str | None:
@@ -49,7 +49,7 @@ class LightningAdapter:
         self.guard = self.session.guard
         self.patches = Patches(self.guard)  # until the fit ends
         self.lasting = Patches(self.guard)
-        self.boundary: Boundary | None = None
+        self.stops: Stops | None = None
         self._choice: Choice | None = None
         self._path: Any = None  # of the checkpoint that is being saved
         self._shards: InShards | None = None  # and its store, if it is a directory
@@ -74,7 +74,7 @@ class LightningAdapter:
             self.run = OwnRun(self.session, settings, lambda: self.observer.trainer.global_step)
             if settings.resumes and not (self.observer.has_finder or self.trainer.fast_dev_run):
                 self._choice = Choice(self.observer, self.run)
-            self.boundary = Boundary(self.observer, self.run, settings, self)
+            self.stops = Stops(self.observer, self.run, settings, self)
             self.patches.wrap(loops.fit, "run", self._run_loop)
             loops.keep_last_linked(self.patches, files.point)
             self.lasting.wrap(self.trainer, "save_checkpoint", self._note_path)
@@ -144,10 +144,12 @@ class LightningAdapter:
         snapshot.states[_folders.NAME] = _folders.written(self.observer)
         return snapshot
 
-    def save_own(self, finished: bool = False) -> None:
-        """Collective. Not `trainer.save_checkpoint`, whose barrier the other ranks would wait at after a failure."""
+    def save_own(self, finished: bool = False) -> str | None:
+        """Collective. Return the checkpoint's path.
 
-        trainer, loops = self.trainer, self.observer.loops
+        It is not `trainer.save_checkpoint`, whose barrier the other ranks would wait at after a failure.
+        """
+        trainer, loops, written = self.trainer, self.observer.loops, list[str]()
 
         def write(path: str) -> None:
             with self.session.generators().preserved():
@@ -158,6 +160,7 @@ class LightningAdapter:
                 trainer.strategy.save_checkpoint(checkpoint, path)
             elif trainer.is_global_zero:
                 writer.plugin_of(trainer.strategy).save_checkpoint(checkpoint, path)
+            written.append(self._path or path)
 
         def write_directory(parent: str) -> None:
             directory = f"{directory_of_step(parent, trainer.global_step)}-{os.urandom(4).hex()}"  # rank 0's counts
@@ -167,6 +170,7 @@ class LightningAdapter:
 
         if self.run.path and not self.guard.off:
             self.run.write(write_directory if loops.saves_directories() else write, loops.saves_directories())
+        return written[0] if written else None
 
     def finish(self, signalled: bool) -> None:
         """Training has ended. `should_stop` may mean that it is done, or that it is to go on in another start."""
@@ -262,13 +266,14 @@ class LightningAdapter:
         if self.observer.tuning:
             original()
             return
-        assert self.boundary is not None
-        self.boundary.start()
+        assert self.stops is not None
+        self.stops.boundary.start()
         _folders.note(self.observer)
-        if self._resume:
-            resume, self._resume = self._resume, None
-            resume.run(original, on_entry=self.entries.clear)
-        else:
+        with self.observer.loops.noting_sigterm(), self.stops.boundary.training():
+            if self._resume:
+                resume, self._resume = self._resume, None
+                resume.run(original, on_entry=self.entries.clear)
+                return
             if not self._loaded:
                 with contextlib.suppress(Error):
                     self.session.starting_afresh()

@@ -32,7 +32,7 @@ _NEEDED = """
     lightning_module._on_before_batch_transfer _accelerator_connector.cluster_environment
     _checkpoint_connector._select_ckpt_path _checkpoint_connector._user_managed _checkpoint_connector._ckpt_path
     _checkpoint_connector._CheckpointConnector__max_ckpt_version_in_folder _checkpoint_connector.dump_checkpoint
-    _signal_connector._original_handlers _signal_connector.received_sigterm _loggers
+    _signal_connector._original_handlers _signal_connector.received_sigterm
 """
 _METRIC_TABLES = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics")
 _META = ("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "enable_graph", "add_dataloader_idx")
@@ -116,23 +116,10 @@ class Loops:
                     live = each._parameters_to_prune[index][0]
                     yield getattr(live, f"{name}_orig", getattr(live, name)), getattr(layer["data"], name)
 
-    def is_profiled(self) -> bool:
-        return type(self.trainer.profiler) is not self.package.profilers.PassThroughProfiler
-
-    def has_work_after_batch(self) -> bool:
-        plateaus = (each.reduce_on_plateau and each.interval == "step" for each in self.trainer.lr_scheduler_configs)
-        return bool(self.epoch._should_check_val_fx(self.fit._data_fetcher)) or any(plateaus)
-
     def modes_before_validation(self) -> dict[str, bool]:
         return dict(self.validation._module_mode.mode)
 
     # ---- Hooks that Lightning lacks.
-
-    def silence(self, patches: Patches, callbacks: list[Any]) -> None:
-        """The loggers, and these callbacks."""
-        kept = [each for each in self.trainer.callbacks if not any(each is other for other in callbacks)]
-        assign_item(vars(self.trainer), "callbacks", kept, patches)
-        assign_item(vars(self.trainer), "_loggers", [], patches)
 
     def skip_sanity_check(self, patches: Patches) -> None:
         patches.skip(self.trainer, "_run_sanity_check")
@@ -222,13 +209,23 @@ class Loops:
     def handler_before_fit(self, number: int) -> Any:
         return self.trainer._signal_connector._original_handlers.get(number)
 
-    def terminated(self) -> Any:
+    def terminated(self) -> SystemExit:
         """The exception by which Lightning ends on SIGTERM, but with a shell's status for that in place of 0."""
-        self.trainer._signal_connector.received_sigterm = True
-        return self._module("utilities.exceptions").SIGTERMException(128 + signal.SIGTERM)
+        ending: SystemExit = self._module("utilities.exceptions").SIGTERMException(128 + signal.SIGTERM)
+        return ending
 
-    def cluster_environment(self) -> Any:
-        return self.trainer._accelerator_connector.cluster_environment
+    def requeue_signals(self) -> list[int]:
+        environment = self.trainer._accelerator_connector.cluster_environment
+        return [int(environment.requeue_signal)] if getattr(environment, "auto_requeue", False) else []
+
+    @contextlib.contextmanager
+    def noting_sigterm(self) -> Iterator[None]:
+        """A script may ask `trainer.received_sigterm` on its way out. Set earlier, that would end the loop."""
+        try:
+            yield
+        except self._module("utilities.exceptions").SIGTERMException:
+            self.trainer._signal_connector.received_sigterm = True
+            raise
 
     def requeue_path(self) -> str:
         return str(self.trainer._checkpoint_connector.hpc_save_path(self.trainer.default_root_dir))

@@ -105,6 +105,7 @@ class HookWatcher:
         self._loops, self._patches = loops, patches
         self._watched: set[int] = set()
         self._muted: set[tuple[int, str]] = set()
+        self._silenced: set[tuple[int, str]] = set()
         self.watch()
 
     def watch(self) -> None:
@@ -121,7 +122,7 @@ class HookWatcher:
     def _call(self, name: str, owner: Any, is_callback: bool, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         if is_callback and args and args[0] is not self._loops.trainer:  # trainers may share a callback
             return original(*args, **kwargs)
-        if (id(owner), name) in self._muted:
+        if (id(owner), name) in self._muted or (id(owner), name) in self._silenced:
             return None
         if self.running.name:
             return original(*args, **kwargs)
@@ -133,6 +134,10 @@ class HookWatcher:
         for function in on_return:
             function()
         return result
+
+    def mute(self, owner: object) -> None:
+        """For the rest of the fit."""
+        self._silenced |= {(id(owner), name) for name in HOOKS}
 
     @contextlib.contextmanager
     def only(self, hook: str, pending: Collection[str]) -> Iterator[None]:

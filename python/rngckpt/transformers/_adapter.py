@@ -22,6 +22,7 @@ from .._generators import kinds
 from .._native import process
 from .._native.context import States
 from .._native.run import policy
+from .._session.boundary import Boundary
 from .._session.part import Captured, Transaction
 from .._session.session import AT_SAVE
 from .._session.snapshot import Saved, Snapshot
@@ -32,7 +33,6 @@ from .._torch.ranks import Ranks
 from .._torch.tracking import Tracking
 from ..accelerate._loader import PreparedPosition, is_prepared
 from . import _compat
-from ._boundary import Boundary
 from ._checkpoints import Checkpoints
 
 CALL = "rngckpt.transformers.track"
@@ -117,12 +117,14 @@ class TrainerAdapter:
             self.is_training = True
             with session.guard:
                 self._checkpoints = Checkpoints(trainer, session, policy(), self._snapshot, trial, patches)
-                self._boundary = Boundary(trainer, session, self._checkpoints, self._code_of_steps, patches)
+                self._boundary = Boundary(session, policy(), self._checkpoints.run, self._checkpoints)
+                patches.callback(self._boundary.close, resend=True)
                 _compat.hook_loop(patches, trainer, self._planned, self._begin, self._after_step)
-                for hook in ("on_train_begin", "on_epoch_begin", "on_epoch_end", "on_save"):
+                for hook in ("on_train_begin", "on_epoch_begin", "on_epoch_end", "on_prediction_step", "on_save"):
                     patches.wrap(trainer.callback_handler, hook, getattr(self, f"_{hook}"))
             if session.start():
                 resume_from_checkpoint = self._checkpoints.choose(resume_from_checkpoint)
+                patches.enter_context(self._boundary.training())
             return original(resume_from_checkpoint, trial, *args, **kwargs)
 
     def _planned(self, steps_in_epoch: int) -> None:
@@ -178,12 +180,6 @@ class TrainerAdapter:
         self._position.judges_lookahead = False
         session.parts["loop"] = self
 
-    def _code_of_steps(self) -> list[Any]:
-        trainer, session = self._trainer, self.session
-        data = [each for position in session.loaders.values() for each in position.tracker.mutated.objects()]
-        attributes = [each for model in session.models for each in model.attributes.objects()]
-        return [trainer, *self._users_callbacks(), *attributes, *data]
-
     def _evaluation_loader(self, original: Function, eval_dataset: Any = None) -> Any:
         """Trainer keeps a loader that has persistent workers, and makes any other anew each time."""
         loader = original(eval_dataset)
@@ -207,6 +203,7 @@ class TrainerAdapter:
             self._restore()  # the code after training may read what it has left
             self._checkpoints.run.set_finished(True)
         self._boundary.start()
+        self._boundary.at_first_step()
         return control
 
     def _on_epoch_begin(self, original: Function, *args: Any, **kwargs: Any) -> Any:
@@ -255,7 +252,7 @@ class TrainerAdapter:
         once.wrap(loader, "__iter__", iterate)
 
     def _on_epoch_end(self, original: Function, *args: Any, **kwargs: Any) -> Any:
-        self._boundary.before_more_than_a_step()
+        self._boundary.before_other_work()
         position, is_last = self._position, self._trainer.control.should_training_stop
         assert position is not None
         if is_last and not position.ended and position.used < (length(position.loader) or math.inf):
@@ -269,18 +266,32 @@ class TrainerAdapter:
 
     def _after_step(self, report: Callable[[], None], loss: Any) -> None:
         """Also after an epoch. `report` logs, evaluates and saves."""
-        self._loss = loss
-        if not self._boundary.goes_beyond():
-            report()
-            control = self._trainer.control
-            if self._epoch_over and control.should_training_stop:
-                self._finish()
-            elif not (control.should_training_stop or control.should_epoch_stop):
-                self._boundary.after_step(may_go_beyond=not self._epoch_over)
+        self._loss, boundary = loss, self._boundary
+        if not self._epoch_over:
+            boundary.stepped()
+        if self._trainer.control.should_evaluate:
+            boundary.before_other_work()
+        report()
+        control = self._trainer.control
+        if self._epoch_over and control.should_training_stop:
+            self._finish()
+        elif not (control.should_training_stop or control.should_epoch_stop):
+            boundary.after_step(contextlib.nullcontext())
+
+    def _on_prediction_step(self, original: Function, *args: object, **kwargs: object) -> object:
+        """Trainer gathers each batch's results, so all ranks have as many batches."""
+        self._boundary.before_other_work()
+        return original(*args, **kwargs)
 
     def _finish(self) -> None:
         """`should_training_stop` may mean that training is done, or that it is to go on in another start."""
-        state, signalled = self._trainer.state, self._boundary.finish()
+        boundary = self._boundary
+        boundary.leave_if_beyond()
+        if boundary.is_active:
+            boundary.poll(now=True)  # a stop is left for the next training, if there is one
+        if boundary.has_signal:
+            boundary.act(contextlib.nullcontext(), is_last=True)
+        state, signalled = self._trainer.state, boundary.was_signalled
         early = any(each.early_stopping_patience_counter >= each.early_stopping_patience for each in self._stoppers())
         is_done = state.global_step >= state.max_steps or early or not (signalled or self._checkpoints.is_given)
         self._final = None if is_done else self._final
@@ -294,6 +305,7 @@ class TrainerAdapter:
     def _on_save(self, original: Function, *args: Any, **kwargs: Any) -> Any:
         if not self._users_callbacks("on_save"):
             return original(*args, **kwargs)
+        self._boundary.leave_if_beyond()  # the callback may rely on the checkpoint, which was not written
         generators = self.session.generators()
         before = generators.read()
         control = original(*args, **kwargs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import signal
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import torch
 from .._base.errors import Error, describe
 from .._base.patches import Patches
 from .._native.run import Policy, Trait, Weight
+from .._native.signals import Handler
 from .._runs import launch, traits
 from .._runs.launch import Launch
 from .._runs.own import OwnRun, directory_of_step, remove_other_steps
@@ -127,8 +129,8 @@ class Checkpoints:
 
     # ---- Ours.
 
-    def save_own(self) -> None:
-        """Collective."""
+    def save_own(self) -> bool:
+        self._saved_step = -1
 
         def write(parent: str) -> None:
             directory, failure = directory_of_step(parent, self._trainer.state.global_step), None
@@ -147,15 +149,29 @@ class Checkpoints:
 
         if self.run.path and not self._session.guard.off:
             self.run.write(write, records=True)
+        return self._saved_step >= 0
 
     def save_for_stop(self) -> bool:
-        """Collective. Into the output folder, if the script keeps whole checkpoints there."""
+        """Into the output folder, if the script keeps whole checkpoints there."""
         arguments, self._saved_step = self._trainer.args, -1
         if self.run.path and (arguments.save_strategy == "no" or arguments.save_only_model):
             self.save_own()
         else:
             _compat.save_checkpoint(self._trainer, self._trial)
         return self._session.all(self._saved_step >= 0)
+
+    def stop_unsaved(self, number: int) -> None:
+        self._session.warn("training goes on despite the stop signal", "no checkpoint could be stored")
+
+    def stop_saving(self) -> bool:
+        _compat.skip_saves(self._patches, self._trainer)
+        return True
+
+    def behind(self, number: int, handler: Handler) -> None:
+        """Trainer has no handler that ends the program."""
+
+    def terminated(self) -> SystemExit:
+        return SystemExit(128 + signal.SIGTERM)
 
     def finish(self, is_done: bool) -> None:
         """A run counts as finished only with a checkpoint of its last step."""

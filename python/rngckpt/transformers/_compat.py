@@ -144,6 +144,10 @@ def hook_saves(patches: Patches, trainer: Any, around: Function, complete: Calla
     patches.wrap(trainer, "_save_rng_state", save_rng_state)
 
 
+def skip_saves(patches: Patches, trainer: Any) -> None:
+    patches.skip(trainer, "_save_checkpoint")
+
+
 def save_checkpoint(trainer: Any, trial: Any) -> None:
     theirs(trainer._save_checkpoint, trainer.model_wrapped, trial)
 
