@@ -66,7 +66,7 @@ RNGCKPT_API int rngckpt_poll(rngckpt_t *ctx, uint32_t flags, uint64_t *events, i
 RNGCKPT_API int rngckpt_wants_stop(rngckpt_t *ctx);
 
 /* For a worker process that a save still needs after Slurm has sent SIGTERM to the whole task: ignore that signal,
- * unless it comes from the process `owner`. Then exit with status 0. */
+ * unless the process `owner` sends it with sigqueue. Then exit with status 0. */
 RNGCKPT_API void rngckpt_shield(int owner);
 
 /* ---- For bindings that follow a training loop, and so check its resumes with no call in the program. ---- */

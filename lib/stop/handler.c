@@ -48,7 +48,7 @@ static void on_sigterm(int number, siginfo_t *info, void *context)
 {
     (void)number;
     (void)context;
-    if (info->si_pid == sole_sender)
+    if (info->si_pid == sole_sender && info->si_code == SI_QUEUE)
         _exit(0);
 }
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._base.errors import Error
 from .._runs import launch
+from .._torch import children
 from . import frameworks, hooks
 
 _INSTALLERS = {
@@ -28,4 +29,5 @@ def imported(name: str, at_import: Mapping[str, Any]) -> None:
     if name == "torch":
         with contextlib.suppress(Error):  # a script that trains meets it again, and reports it
             launch.begin(at_import)
+            children.install()
     _INSTALLERS[name.rpartition(".")[2]](sys.modules[name])

@@ -6,21 +6,32 @@ import contextlib
 import ctypes
 import functools
 import inspect
+import multiprocessing
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Collection, Iterator
+from multiprocessing import forkserver, resource_tracker, spawn
+from multiprocessing.process import BaseProcess
 from types import FrameType
 from typing import Optional, Union
 
 from .._base.errors import Error
 from .._base.guard import theirs
+from .._base.patches import Function, wrap_class
 from . import library, process
 
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGURG, signal.SIGXCPU, signal.SIGTERM)
 _SECONDS_TO_INSIST = 10
 
 Handler = Union[Callable[[int, Optional[FrameType]], object], int, None]
+
+
+class _State:
+    warned_in = 0  # a process id
+    blocked: frozenset[int] = frozenset()  # starting multiprocessing's resource tracker undoes the mask itself
+    workers: weakref.WeakSet[BaseProcess] = weakref.WeakSet()
 
 
 @functools.cache
@@ -38,6 +49,7 @@ class StopHandler:
         self.previous = previous
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
+        note_warning()
         this = process.this()
         this.signalled = True
         if this.context:
@@ -69,6 +81,7 @@ class Postponed:
         self.since: float | None = None
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
+        note_warning()
         self.since = self.since or time.monotonic()
         if self._postponer.delivering or time.monotonic() - self.since > _SECONDS_TO_INSIST:
             self.run(number, frame)
@@ -121,26 +134,86 @@ class Postponer:
                     theirs(signal.raise_signal, number)
 
 
+def note_warning() -> None:
+    """The ranks have agreed to stop, or a signal says that the job will end."""
+    _State.warned_in = os.getpid()
+
+
+def is_warned() -> bool:
+    return _State.warned_in == os.getpid()
+
+
+# ---- A loader's workers, which a save needs after Slurm or a launcher has signalled the whole task.
+
+
 def worker_shield() -> int | None:
     """If a save is to follow SIGTERM: the argument of `shield` for a worker that starts now."""
     return os.getpid() if signal.SIGTERM in stop_signals() or process.this().postpones else None
 
 
 def shield(owner: int) -> None:
-    """In a worker. torch ends it by SIGTERM, so that cannot be blocked."""
+    """In a worker. From now on only `_terminate` ends it by SIGTERM."""
     library.load().rngckpt_shield(owner)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+
+
+def _terminate(original: Function, child: BaseProcess) -> None:
+    """The owner may also signal its whole group. Only sigqueue marks a signal as meant for the worker."""
+    if child not in _State.workers:
+        original(child)
+    elif child.is_alive():
+        ctypes.CDLL(None).sigqueue(child.pid, signal.SIGTERM, None)
+
+
+class _Mask:
+    """The process that unpickles it blocks the signals that are blocked here."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        numbers = {*signal.pthread_sigmask(signal.SIG_BLOCK, ()), *_State.blocked}
+        return signal.pthread_sigmask, (signal.SIG_SETMASK, numbers)
+
+
+def _preparation(original: Function, *args: object) -> dict[str, object]:
+    return {"rng_ckpt_mask": _Mask(), **original(*args)}
+
+
+def _start_server(original: Function, *args: object) -> None:
+    resource_tracker.ensure_running()  # which unblocks SIGTERM
+    with _blocked({*WARNINGS, *stop_signals()}):
+        original(*args)
+
+
+def shield_forkserver() -> None:
+    """Its children end with it, so it blocks every warning. They get the mask of the process that asks for them."""
+    wrap_class(spawn, "get_preparation_data", _preparation)
+    wrap_class(forkserver, "ensure_running", _start_server)
+    wrap_class(forkserver.ForkServer, "ensure_running", _start_server)
 
 
 @contextlib.contextmanager
-def shielded() -> Iterator[None]:
-    """Workers started in the block never get the signals that we act on, which Slurm may send to a task's processes.
+def shielded(calls_shield: bool = False) -> Iterator[None]:
+    """Workers started in the block never get the signals that we act on. This process gets them afterwards.
 
-    One would kill a worker that is spawned, or forked before the handler is there. This process gets it afterwards.
+    torch ends a worker by SIGTERM, so that is held back only from a worker that `calls_shield`, until it has.
     """
     handled = (each for each in WARNINGS if process.this().postpones and callable(signal.getsignal(each)))
     numbers = {*stop_signals(), *handled} - {signal.SIGTERM}
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    calls_shield = calls_shield and worker_shield() is not None
+    shield_forkserver()
+    others = set(multiprocessing.active_children())
+    with _blocked(numbers | {signal.SIGTERM} if calls_shield else numbers):
+        yield
+    if calls_shield:
+        wrap_class(BaseProcess, "terminate", _terminate)
+        _State.workers.update(set(multiprocessing.active_children()) - others)
+
+
+@contextlib.contextmanager
+def _blocked(numbers: Collection[int]) -> Iterator[None]:
+    before, outer = signal.pthread_sigmask(signal.SIG_BLOCK, numbers), _State.blocked
+    _State.blocked = frozenset({*outer, *numbers})
     try:
         yield
     finally:
+        _State.blocked = outer
         signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
@@ -13,7 +14,7 @@ from .._base.guard import Guard, is_theirs
 from .._base.risks import Doubt, Inexact, Reason, Risk, doubt_of
 from .._generators import kinds
 from .._generators.group import Generators
-from .._native import library, process
+from .._native import library, process, signals
 from .._native.context import Context, Digest, States
 from .._native.run import Run
 from . import restoring
@@ -156,6 +157,8 @@ class Session:
         """As `should_stop`. The bits of `events` come back on every rank, once the ranks have talked."""
         with self._collective() as context:
             self.stopping, events = context.poll(events, heed, now)
+        if self.stopping or events >> signal.SIGTERM & 1:
+            signals.note_warning()
         return events
 
     def decide(self, function: Callable[[Context], Any]) -> Any:

@@ -66,8 +66,8 @@ def assigned_path(connector: Any) -> Any:
 
 @contextlib.contextmanager
 def hpc_checkpoints_hidden(connector: Any) -> Iterator[None]:
-    with contextlib.ExitStack() as undo:
-        assign_item(vars(connector), "_CheckpointConnector__max_ckpt_version_in_folder", lambda *_: None, undo)
+    with Patches(Guard()) as patches:
+        patches.skip(connector, "_CheckpointConnector__max_ckpt_version_in_folder")
         yield
 
 

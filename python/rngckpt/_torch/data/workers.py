@@ -141,7 +141,7 @@ class WorkerStates:
             substitutes["worker_init_fn"] = Reporter(self.ring, source, self._preload, again, self.spawned)
         if not (substitutes or source.workers):
             return make()
-        with signals.shielded(), compat.substituted(source.loader, **substitutes):
+        with signals.shielded(bool(self.ring)), compat.substituted(source.loader, **substitutes):
             return make()
 
     def states(self, fetches: list[int]) -> WorkerList | None:
