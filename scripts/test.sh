@@ -135,6 +135,23 @@ suite_oldest() {
         run_pytest "$cache/python-oldest/bin/python" unedited "${some[@]}"
 }
 
+# Frames on each CPython that is supported. They need no package, and the quick run has its two Pythons anyway.
+suite_frames() {
+    local python pythons version
+    need_python
+    pythons=("$(test_python)")
+    if [[ ! ${RNGCKPT_PYTHON:-} ]] && conda_tool >/dev/null; then
+        for version in oldest ${full:+3.10 3.11 3.13 3.14}; do
+            make_python "$version"
+            pythons+=("$cache/python-$version/bin/python")
+        done
+    fi
+    for python in "${pythons[@]}"; do
+        "$python" --version
+        PYTHONPATH="$root/python" "$python" -X dev -W ignore -m unittest discover -s "$root/tests/frames"
+    done
+}
+
 # The newest releases of the frameworks, in place of the pinned ones.
 suite_latest() {
     make_python latest
@@ -161,7 +178,7 @@ dev_test() {
         shift
     fi
     suites=("$@")
-    (($#)) || suites=(unit sanitize fuzz ${full:+dist} cli cluster network python unedited oldest jobs wheel)
+    (($#)) || suites=(unit sanitize fuzz ${full:+dist} cli cluster network frames python unedited oldest jobs wheel)
     for suite in "${suites[@]}"; do
         declare -F "suite_$suite" >/dev/null || die "there is no suite $suite; see ./dev --help"
     done

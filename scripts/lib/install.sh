@@ -27,10 +27,12 @@ need_cluster_packages() {
 
 conda_tool() { command -v micromamba || command -v mamba || command -v conda; }
 
-# make_python NAME: the packages of etc/python/NAME.txt into the cache, unless they are there. `latest` has no list.
+# make_python NAME: the packages of etc/python/NAME.txt into the cache, unless they are there. `latest` has no list,
+# and a version as the NAME is that Python alone.
 make_python() (
     local home=$cache/python-$1 tool wanted
-    mapfile -t wanted < <(grep -v '^#' "$root/etc/python/${1/latest/tested}.txt")
+    wanted=("python=$1")
+    [[ $1 == 3.* ]] || mapfile -t wanted < <(grep -v '^#' "$root/etc/python/${1/latest/tested}.txt")
     if [[ $1 == latest ]]; then
         wanted=("${wanted[@]%%=*}")
         rm -f "$home/.installed"

@@ -15,7 +15,8 @@ DOCS = Path(__file__).resolve().parents[2] / "docs"
 SOURCES = {str(path.relative_to(PACKAGE)): ast.parse(path.read_text()) for path in sorted(PACKAGE.rglob("*.py"))}
 LAYERS = ["_base", "_native", "_generators", "_session", "_runs", "_torch"]
 COLLECTIVE = {"all", "broadcast", "save", "save_memory", "fetch", "fetch_memory", "latest", "should_stop", "poll"}
-PUBLIC = {"_replace", "_fields", "_exit", "_indices", "_values"}  # documented, in named tuples, os and sparse tensors
+# Documented, in named tuples, os, sys and sparse tensors.
+PUBLIC = {"_make", "_replace", "_fields", "_exit", "_getframe", "_is_immortal", "_indices", "_values"}
 
 
 def _nodes(name, kind):
