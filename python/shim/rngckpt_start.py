@@ -5,6 +5,7 @@ Every Python of a job loads this file, so it imports nothing until then, loads o
 
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ _FOLLOWED = (
     "transformers.trainer",
 )
 
+_EARLY_EVENTS = {"open", "os.mkdir", "os.rmdir", "os.rename", "tempfile.mkstemp", "tempfile.mkdtemp"}
+_FILE_EVENTS = _EARLY_EVENTS | {"os.remove", "os.link", "os.symlink", "os.truncate", "os.system", "subprocess.Popen"}
 _MOST_FILES = 20000
 
 # The absolute paths that this process has tried to open, in order, without Python's compiled modules.
@@ -33,6 +36,12 @@ files_written: "dict[str, None]" = {}
 on_write: "list[Callable[[str], None]]" = []
 # The variables that have been asked for by name, each with the name of the module that asked.
 variables_read: "set[tuple[str, str]]" = set()
+
+# For the journal of a run's files, which begins later. It takes the changes so far, and becomes the listener.
+began = int(time.time() * 1e9)
+changes: "list[tuple[str, str, bool]]" = []
+listener: "Callable[[str, tuple[Any, ...]], None] | None" = None
+_command = b""
 
 _at_import: "dict[str, object]" = {}  # the states with which those modules began
 _watching = _warned = False
@@ -92,29 +101,31 @@ class _Finder:
         return spec
 
 
-def _opens(path: "Any", _mode: object, flags: int) -> None:
-    files = files_written if flags & (os.O_WRONLY | os.O_RDWR) else files_read
-    if not isinstance(path, int) and len(files) < _MOST_FILES:
-        path = os.fsdecode(path)
-        if "__pycache__" not in path:
-            files[os.path.abspath(path)] = None
-            for listener in on_write if files is files_written else ():
-                listener(os.path.abspath(path))
-
-
-def _renames(_source: "Any", target: "Any", *_directories: int) -> None:
-    for listener in on_write:
-        listener(os.path.abspath(os.fsdecode(target)))
-
-
-_EVENTS: "dict[str, Callable[..., None]]" = {"open": _opens, "os.rename": _renames}
+def _note(event: str, arguments: "tuple[Any, ...]") -> None:
+    path = arguments[event == "os.rename"]
+    if event == "open":
+        if isinstance(path, int) or "__pycache__" in os.fsdecode(path):
+            return
+        files = files_written if arguments[2] & (os.O_WRONLY | os.O_RDWR) else files_read
+        if len(files) < _MOST_FILES:
+            files[os.path.abspath(os.fsdecode(path))] = None
+        if files is files_read:
+            return
+    for each in on_write if event in ("open", "os.rename") else ():
+        each(os.path.abspath(os.fsdecode(path)))
+    if listener:
+        listener(event, arguments)
+    elif len(changes) < _MOST_FILES and event in _EARLY_EVENTS and (event != "os.rmdir" or arguments[1] < 0):
+        path = os.path.abspath(os.fsdecode(path))
+        event = "truncate" if event == "open" and arguments[2] & os.O_TRUNC else event
+        changes.append((event, path, os.path.lexists(path)))
 
 
 def _audit(event: str, arguments: "tuple[Any, ...]") -> None:
     """Python calls this for every audited event, even `id`. An exception would fail the caller."""
-    if event in _EVENTS:
+    if event in _FILE_EVENTS:
         try:  # noqa: SIM105
-            _EVENTS[event](*arguments)
+            _note(event, arguments)
         except Exception:
             pass
 
@@ -142,6 +153,44 @@ def _watch_variables() -> None:
     environ.__getitem__, environ.__iter__ = get_noted, iterate_noted
 
 
+def _forked() -> None:
+    global began
+    began = time.time_ns()
+    changes.clear()
+
+
+def _this_command() -> bytes:
+    """A child of multiprocessing counts as its parent."""
+    for pid in ("self", os.getppid()):
+        descriptor = os.open("/proc/" + str(pid) + "/cmdline", os.O_RDONLY)
+        arguments = os.read(descriptor, 1 << 20)
+        os.close(descriptor)
+        if b"\0--multiprocessing-fork" not in arguments:
+            break
+    place = [os.environ.get(name) for name in ("RNGCKPT_NAME", "SLURM_PROCID")]
+    return ascii([os.getcwd(), place]).encode() + arguments
+
+
+def pointer() -> "str | None":
+    """A link at this path leads to the journal of the files that this command wrote at an earlier start."""
+    import hashlib
+
+    name = hashlib.sha256(_command).hexdigest()[:32]
+    return os.path.join(os.environ["RNGCKPT_DIR"], ".commands", name) if _command else None
+
+
+def _protect_files() -> None:
+    """A script may empty a folder or open its log before it imports torch, which tells which run it is."""
+    global _command
+    try:
+        _command = _this_command()
+        folder = os.path.isdir(os.path.join(os.environ["RNGCKPT_DIR"], ".commands")) and pointer()
+        if folder and os.path.exists(os.path.join(folder, "marked")):
+            load("rngckpt._script.files").begin(folder, resuming=True)
+    except Exception:
+        pass
+
+
 def watch() -> None:
     global _watching
     if _watching or not is_wanted() or sys.version_info < (3, 9):
@@ -154,6 +203,8 @@ def watch() -> None:
     sys.meta_path.insert(0, _Finder())
     sys.addaudithook(_audit)
     _watch_variables()
+    os.register_at_fork(after_in_child=_forked)
+    _protect_files()
 
 
 def as_torch_backend() -> None:

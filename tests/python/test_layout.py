@@ -36,7 +36,7 @@ def _imports(name):
 def test_imports_point_one_way(name):
     own = Path(name).parts[0].removesuffix(".py")
     allowed = LAYERS[: LAYERS.index(own) + 1] if own in LAYERS else [*LAYERS, own]
-    allowed += {"transformers": ["accelerate"]}.get(own, [])
+    allowed += {"transformers": ["accelerate"], "_auto": ["_script"]}.get(own, [])
     imported = [module.split(".") for module in _imports(name)]
     assert {parts[1] for parts in imported if parts[0] == "rngckpt"} <= set(allowed)
     assert own not in LAYERS[:-1] or "torch" not in {parts[0] for parts in imported}

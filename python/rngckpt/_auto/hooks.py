@@ -12,6 +12,7 @@ import torch
 
 from .._base.patches import Function, wrap_class
 from .._native import process
+from .._script.files import saving
 from .._torch import compat
 from . import tokens
 
@@ -111,6 +112,7 @@ def _group_ends(original: Function, group: Any = None, *args: Any, **kwargs: Any
 
 def install(_torch: Any) -> None:
     compat.wrap_archives(_save, _load)
+    saving.install(torch)
     wrap_class(torch.optim.Optimizer, "__init__", _optimizer_made)
     wrap_class(torch.optim.Optimizer, "load_state_dict", _optimizer_loads)
     wrap_class(torch.nn.Module, "load_state_dict", _module_loads)

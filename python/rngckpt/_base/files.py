@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import filecmp
+import fnmatch
 import functools
 import glob
 import os
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 _ABANDONED_SECONDS = 86400
+_TEMPORARIES = ".rng-ckpt-*-*-*.tmp"
 
 
 def local_path(path: Any) -> str | None:
@@ -42,7 +44,7 @@ def _machine() -> str:
 @functools.cache
 def _sweep(directory: str, _pid: int) -> None:
     """Remove what killed writers left. Another machine's may be at work, so its files go only after a day."""
-    for path in glob.glob(os.path.join(glob.escape(directory), ".rng-ckpt-*-*-*.tmp")):
+    for path in glob.glob(os.path.join(glob.escape(directory), _TEMPORARIES)):
         machine, pid = path.split("-")[-3:-1]
         with contextlib.suppress(OSError):
             dead = machine == _machine() and not os.path.exists(f"/proc/{pid}")
@@ -50,13 +52,17 @@ def _sweep(directory: str, _pid: int) -> None:
                 os.unlink(path)
 
 
-def _temporary(directory: str) -> str:
+def temporary_in(directory: str) -> str:
     """A name that no other writer has, with no lock: on many cluster file systems a lock is local to its node.
 
     It must not look like a checkpoint's, since Lightning looks for those by pattern.
     """
     _sweep(directory, os.getpid())
     return os.path.join(directory, f".rng-ckpt-{_machine()}-{os.getpid()}-{os.urandom(6).hex()}.tmp")
+
+
+def is_temporary(path: str) -> bool:
+    return fnmatch.fnmatchcase(os.path.basename(path), _TEMPORARIES)
 
 
 def _sync(descriptor: int) -> None:
@@ -76,7 +82,7 @@ def _sync_directory(directory: str) -> None:
             os.close(descriptor)
 
 
-def _discard(path: str) -> None:
+def discard(path: str) -> None:
     with contextlib.suppress(OSError):
         os.unlink(path)
 
@@ -86,7 +92,7 @@ def replace(path: str, fill: Callable[[BinaryIO], object]) -> None:
     path = os.path.realpath(path)
     directory = os.path.dirname(path)
     os.makedirs(directory, exist_ok=True)
-    temporary = _temporary(directory)
+    temporary = temporary_in(directory)
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
     try:
         with open(descriptor, "wb", closefd=False) as file:
@@ -96,7 +102,7 @@ def replace(path: str, fill: Callable[[BinaryIO], object]) -> None:
         _sync(descriptor)
         os.replace(temporary, path)
     except BaseException:
-        _discard(temporary)
+        discard(temporary)
         raise
     finally:
         os.close(descriptor)
@@ -148,12 +154,12 @@ def point(link: Any, target: Any) -> bool:
     if link is None or target is None or link == target:
         return False
     directory = os.path.dirname(link)
-    temporary = _temporary(directory)
+    temporary = temporary_in(directory)
     try:
         os.symlink(os.path.relpath(target, directory), temporary)
         os.replace(temporary, link)
     except OSError:
-        _discard(temporary)
+        discard(temporary)
         return False
     _sync_directory(directory)
     return True

@@ -1,0 +1,1 @@
+"""Snapshots of a script that no framework drives."""
