@@ -1,6 +1,6 @@
 #include "base/text.h"
 #include "cli.h"
-#include "settings.h"
+#include "settings/settings.h"
 #include "store/search.h"
 
 #include <stdio.h>

@@ -8,7 +8,7 @@
 #include "check/step_file.h"
 #include "check/verdict.h"
 #include "cli.h"
-#include "settings.h"
+#include "settings/settings.h"
 #include "store/file.h"
 
 #include <fcntl.h>

@@ -3,6 +3,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "check.h"
 #include "check/step_file.h"
 #include "store/file.h"
 #include "store/shares.h"

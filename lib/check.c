@@ -1,8 +1,9 @@
 /* The public calls that check a resume. */
-#include "context.h"
+#include "check.h"
 
 #include "base/text.h"
 #include "check/digests.h"
+#include "context.h"
 
 #include <stdio.h>
 #include <stdlib.h>

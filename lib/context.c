@@ -1,5 +1,7 @@
 #include "context.h"
 
+#include "exchange/pmix/link.h"
+
 int context_round(rngckpt_t *ctx, round_t *round, rngckpt_error_t *err)
 {
     if (ctx->pending.code)
@@ -33,4 +35,28 @@ int context_check_step(int64_t step, rngckpt_error_t *err)
     if (step >= 0 && step <= LIMIT_STEP)
         return 0;
     return error_set(err, RNGCKPT_ERR_USAGE, "the step is %lld, but must be from 0 to 2^53", (long long)step);
+}
+
+const rngckpt_info_t *rngckpt_info(rngckpt_t *ctx)
+{
+    if (!ctx)
+        return NULL;
+    ctx->info.exchange = ctx->group.channel.exchange.name;
+    ctx->info.connected = pmix_link_connected();
+    ctx->info.last_save = ctx->last_save.id;
+    return &ctx->info;
+}
+
+int rngckpt_put(rngckpt_t *ctx, const rngckpt_state_t *state, rngckpt_error_t *out)
+{
+    rngckpt_error_t err;
+    if (context_enter(ctx, &err))
+        return error_deliver(&err, out);
+    if (!state || (state->size && !state->data))
+        error_format(&err, RNGCKPT_ERR_USAGE, "the state to put is NULL");
+    else
+        states_add(&ctx->put, state, &err);
+    if (err.code && !ctx->pending.code)
+        ctx->pending = err;
+    return error_deliver(&err, out);
 }

@@ -2,11 +2,11 @@
 #ifndef RNGCKPT_CONTEXT_H
 #define RNGCKPT_CONTEXT_H
 
-#include "check.h"
+#include "check/state.h"
 #include "exchange/group.h"
 #include "generators/registry.h"
 #include "manifest/entry.h"
-#include "settings.h"
+#include "settings/settings.h"
 #include "stop.h"
 #include "store/mark_slots.h"
 #include "store/recorder.h"

@@ -1,6 +1,7 @@
 #include "fetch.h"
 
 #include "base/text.h"
+#include "check.h"
 #include "exchange/parts.h"
 
 #include <stdlib.h>

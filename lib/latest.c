@@ -2,6 +2,7 @@
 #include "context.h"
 
 #include "base/text.h"
+#include "check.h"
 #include "store/search.h"
 
 #include <string.h>

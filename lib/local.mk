@@ -21,11 +21,13 @@ lib_libcore_la_SOURCES = \
 	lib/context.c lib/context.h \
 	lib/fetch.c lib/fetch.h \
 	lib/latest.c \
+	lib/libc.c \
 	lib/mark.c lib/mark.h \
 	lib/open.c \
 	lib/restore.c \
-	lib/save.c \
-	lib/settings.c lib/settings.h \
+	lib/save.c lib/save.h \
+	lib/settings/schedule.c lib/settings/schedule.h \
+	lib/settings/settings.c lib/settings/settings.h \
 	lib/stop.c lib/stop.h \
 	lib/exchange/tcp/direct.c lib/exchange/tcp/direct.h \
 	lib/exchange/pmix/fence.c lib/exchange/pmix/fence.h \
@@ -40,9 +42,9 @@ lib_libcore_la_SOURCES = \
 	lib/exchange/tcp/rendezvous.c lib/exchange/tcp/rendezvous.h \
 	lib/exchange/round.c lib/exchange/round.h \
 	lib/exchange/route.c lib/exchange/route.h \
+	lib/exchange/state.h \
 	lib/exchange/tcp/socket.c lib/exchange/tcp/socket.h \
 	lib/exchange/pmix/sequence.c lib/exchange/pmix/sequence.h \
-	lib/generators/libc.c \
 	lib/generators/registry.c lib/generators/registry.h \
 	lib/generators/states.c lib/generators/states.h \
 	lib/manifest/digest.c lib/manifest/digest.h \

@@ -1,6 +1,7 @@
 /* The public calls for marks. */
 #include "mark.h"
 
+#include "check.h"
 #include "context.h"
 #include "store/lock.h"
 #include "store/mark_file.h"

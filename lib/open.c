@@ -1,7 +1,7 @@
 /* Opening, closing and registering. */
 #include "base/text.h"
+#include "check.h"
 #include "context.h"
-#include "exchange/pmix/link.h"
 #include "mark.h"
 
 #include <stdlib.h>
@@ -79,16 +79,6 @@ void rngckpt_close(rngckpt_t *ctx)
     bytes_free(&ctx->text);
     bytes_free(&ctx->outbox);
     free(ctx);
-}
-
-const rngckpt_info_t *rngckpt_info(rngckpt_t *ctx)
-{
-    if (!ctx)
-        return NULL;
-    ctx->info.exchange = ctx->group.channel.exchange.name;
-    ctx->info.connected = pmix_link_connected();
-    ctx->info.last_save = ctx->last_save.id;
-    return &ctx->info;
 }
 
 int rngckpt_add_bytes(rngckpt_t *ctx, const char *name, void *state, size_t size, rngckpt_error_t *out)

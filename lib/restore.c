@@ -1,4 +1,5 @@
 /* Setting the registered generators: each rank sets its own, and undoes that unless all have succeeded. */
+#include "check.h"
 #include "fetch.h"
 
 #include <string.h>

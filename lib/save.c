@@ -1,7 +1,9 @@
 /* Saving: each rank encodes and hashes its own entry, and rank 0 only joins them. */
-#include "context.h"
+#include "save.h"
 
 #include "base/text.h"
+#include "check.h"
+#include "context.h"
 #include "store/file.h"
 #include "store/sidecar.h"
 #include "store/temporary.h"
@@ -103,32 +105,17 @@ int rngckpt_save(rngckpt_t *ctx, const char *checkpoint, int64_t step, rngckpt_e
 
 int rngckpt_save_memory(rngckpt_t *ctx, int64_t step, rngckpt_buffer_t *manifest, rngckpt_error_t *out)
 {
-    return rngckpt_run_save(NULL, ctx, step, manifest, out);
+    return save_to_memory(ctx, "", step, manifest, out);
 }
 
-int rngckpt_run_save(const rngckpt_run_t *run, rngckpt_t *ctx, int64_t step, rngckpt_buffer_t *manifest,
-                     rngckpt_error_t *out)
+int save_to_memory(rngckpt_t *ctx, const char *run, int64_t step, rngckpt_buffer_t *manifest, rngckpt_error_t *out)
 {
     rngckpt_error_t err;
     saving_t saving = {.ctx = ctx};
-    text_format(saving.head.run, sizeof saving.head.run, "%s", run ? rngckpt_run_info(run)->id : "");
+    text_format(saving.head.run, sizeof saving.head.run, "%s", run);
     bool saved = !context_enter(ctx, &err) && !save(&saving, step, to_memory, &err);
     if (manifest)
         *manifest = saved && ctx->info.rank == 0 ? bytes_view(&ctx->text) : (rngckpt_buffer_t){0};
-    return error_deliver(&err, out);
-}
-
-int rngckpt_put(rngckpt_t *ctx, const rngckpt_state_t *state, rngckpt_error_t *out)
-{
-    rngckpt_error_t err;
-    if (context_enter(ctx, &err))
-        return error_deliver(&err, out);
-    if (!state || (state->size && !state->data))
-        error_format(&err, RNGCKPT_ERR_USAGE, "the state to put is NULL");
-    else
-        states_add(&ctx->put, state, &err);
-    if (err.code && !ctx->pending.code)
-        ctx->pending = err;
     return error_deliver(&err, out);
 }
 

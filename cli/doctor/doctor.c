@@ -46,9 +46,9 @@ static void check_python(report_t *report, const char *shim)
     static const char program[] = "import sys\n"
                                   "if sys.version_info < (3, 9): sys.exit(3)\n"
                                   "sys.path[:] = [each for each in sys.path if each] + sys.argv[1:]\n"
-                                  "if sys.argv[1:]: __import__('rngckpt_shim')._import_package()\n"
-                                  "import rngckpt._library\n"
-                                  "rngckpt._library.load()\n"
+                                  "if sys.argv[1:]: __import__('rngckpt_start').load('rngckpt')\n"
+                                  "import rngckpt._native.library\n"
+                                  "rngckpt._native.library.load()\n"
                                   "print(rngckpt.__path__[0])\n";
     rngckpt_error_t err;
     path_t file;

@@ -1,9 +1,9 @@
 #ifndef RNGCKPT_BASE_TEXT_H
 #define RNGCKPT_BASE_TEXT_H
 
-#include "base/error.h"
-
 #include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 /* snprintf that says whether all of it fitted. */
 bool text_format(char *out, size_t size, const char *format, ...) __attribute__((format(printf, 3, 4)));

@@ -3,6 +3,7 @@ lib_libcore_la_SOURCES += \
 	lib/check/digests.c lib/check/digests.h \
 	lib/check/journal.c lib/check/journal.h \
 	lib/check/resume.c lib/check/resume.h \
+	lib/check/state.h \
 	lib/check/step.c lib/check/step.h \
 	lib/check/step_file.c lib/check/step_file.h \
 	lib/check/subject.c lib/check/subject.h \

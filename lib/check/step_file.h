@@ -7,8 +7,8 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "check/step.h"
+#include "manifest/head.h"
 
-#define CHECKS_SUFFIX ".checks"
 #define STEPS_SUFFIX ".steps"
 
 enum {

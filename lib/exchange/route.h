@@ -8,7 +8,7 @@
 #ifndef RNGCKPT_EXCHANGE_ROUTE_H
 #define RNGCKPT_EXCHANGE_ROUTE_H
 
-#include "exchange/group.h"
+#include "exchange/state.h"
 
 int route_start(group_t *group, rngckpt_error_t *err);
 int route_leave_pmix(group_t *group, rngckpt_error_t *err);

@@ -5,6 +5,7 @@
 #include "base/job.h"
 #include "manifest/json.h"
 
+#define CHECKS_SUFFIX ".checks" /* of the folder that a head names */
 #define FORMAT_MANIFEST "rng-ckpt"
 #define FORMAT_MARK "rng-ckpt-mark"
 

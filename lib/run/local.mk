@@ -3,5 +3,4 @@ lib_libcore_la_SOURCES += \
 	lib/run/periodic.c lib/run/periodic.h \
 	lib/run/run.c lib/run/run.h \
 	lib/run/saves.c \
-	lib/run/schedule.c lib/run/schedule.h \
 	lib/run/traits.c lib/run/traits.h

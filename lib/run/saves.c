@@ -3,7 +3,14 @@
 #include "base/text.h"
 #include "context.h"
 #include "run/run.h"
+#include "save.h"
 #include "store/search.h"
+
+int rngckpt_run_save(const rngckpt_run_t *run, rngckpt_t *ctx, int64_t step, rngckpt_buffer_t *manifest,
+                     rngckpt_error_t *out)
+{
+    return save_to_memory(ctx, run ? run->id : "", step, manifest, out);
+}
 
 int rngckpt_run_record(rngckpt_run_t *run, rngckpt_t *ctx, const char *checkpoint, rngckpt_error_t *out)
 {

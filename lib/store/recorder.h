@@ -2,7 +2,7 @@
 #ifndef RNGCKPT_STORE_RECORDER_H
 #define RNGCKPT_STORE_RECORDER_H
 
-#include "settings.h"
+#include "settings/settings.h"
 #include "store/record.h"
 
 typedef struct {

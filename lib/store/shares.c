@@ -1,7 +1,6 @@
 #include "store/shares.h"
 
 #include "base/text.h"
-#include "check/step_file.h"
 #include "store/file.h"
 #include "store/mark_file.h"
 #include "store/sidecar.h"

@@ -24,11 +24,6 @@ def _check_versions() -> None:
         raise RuntimeError("it needs Lightning 2.2 or later")
 
 
-def _import_package() -> None:
-    """`rng-ckpt doctor` of every release calls this."""
-    rngckpt_start.load("rngckpt")
-
-
 def callbacks() -> List[Any]:  # noqa: UP006
     global _warned
     if not rngckpt_start.is_wanted():

@@ -46,7 +46,7 @@ as_user() { setpriv --reuid=user --regid=user --init-groups env HOME="$PWD" USER
 
 @test "after their removal Slurm works without a word, and a purge leaves nothing" {
     packages=(rng-ckpt-slurm rng-ckpt librngckpt-dev librngckpt0)
-    RNGCKPT_DIR=state PYTHONPATH=/usr/share/rng-ckpt/shim python3 -c 'import rngckpt_shim as s; s._import_package()'
+    RNGCKPT_DIR=state PYTHONPATH=/usr/share/rng-ckpt/shim python3 -c 'import rngckpt_start as s; s.load("rngckpt")'
     dpkg --remove "${packages[@]}"
     run -0 as_user 'srun -N2 echo ran'
     [[ $output == $'ran\nran' ]]

@@ -193,12 +193,13 @@ def test_a_program_may_load_its_model_after_the_restore_but_must_load_it():
     assert "step 1, rank 0: the optimizer state differs" in train(Late, "forgotten", path, job=job)[0][0]
 
 
-def test_a_checkpoint_of_the_first_release_is_unchecked(capfd):
+def test_a_checkpoint_of_the_first_release_is_unchecked(capfd, monkeypatch):
     import golden_jobs
 
+    monkeypatch.setattr("rngckpt._session.environment._settings", dict)  # another machine has saved it
     golden_jobs.run("pytorch", True, golden_jobs.GOLDEN / "0.1.0-pytorch.ckpt")
     (line,) = [each for each in capfd.readouterr().err.splitlines() if "resumed from" in each]
-    assert OLDEST or "unchecked (the checkpoint has no digests of its state)" in line or "[settings]" in line
+    assert "unchecked (the checkpoint has no digests of its state)" in line
 
 
 def test_diff_tells_checkpoints_with_other_weights_apart():

@@ -7,7 +7,7 @@ import enum
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._base.errors import Code, Error, say_verdict, warn
 from .._base.tensors import memory
@@ -53,7 +53,7 @@ class Digest(NamedTuple):
     data: bytes
 
 
-def _digests(digests: Sequence[Digest]) -> Any:
+def _digests(digests: Sequence[Digest]) -> ctypes.Array[library.Digest]:
     items = (library.Digest(each.subject, library.text(each.name), each.data, len(each.data)) for each in digests)
     return (library.Digest * len(digests))(*items)
 
@@ -62,7 +62,7 @@ _warn = library.WARN(lambda _arg, text: warn(text.decode(errors="replace").remov
 
 
 @library.VERDICT  # type: ignore[untyped-decorator]
-def _verdict(_arg: Any, fine: int, text: bytes) -> None:
+def _verdict(_arg: object, fine: int, text: bytes) -> None:
     advice = f". {Context.advice}" if Context.advice and not fine else ""
     say_verdict(text.decode(errors="replace") + advice, bool(fine))
 
@@ -96,7 +96,7 @@ class Context:
         handle, self._handle = self._handle, None
         self._lib.rngckpt_close(handle)
 
-    def _call(self, function: Any, *arguments: Any) -> None:
+    def _call(self, function: Callable[..., int], *arguments: object) -> None:
         code = function(self._handle, *arguments, self._failure)
         if not self.connected and self.world_size > 1 and self._lib.rngckpt_info(self._handle)[0].connected:
             self.connected = True
@@ -169,7 +169,7 @@ class Context:
         check = library.CHECK(lambda _arg, path: is_intact(os.fsdecode(path)))
         return self._latest(functools.partial(self._lib.rngckpt_run_latest, run.pointer), check, None)
 
-    def _latest(self, function: Any, *arguments: Any) -> tuple[str, int] | None:
+    def _latest(self, function: Callable[..., int], *arguments: object) -> tuple[str, int] | None:
         path, step = ctypes.create_string_buffer(library.PATH_MAX), ctypes.c_int64()
         try:
             self._call(function, *arguments, path, len(path), step)
@@ -186,7 +186,7 @@ class Context:
         text = manifest.encode(errors="replace") if self.rank == 0 else b""
         return self._fetch(self._lib.rngckpt_fetch_memory, text, len(text), step)
 
-    def _fetch(self, function: Any, *arguments: Any) -> Entry:
+    def _fetch(self, function: Callable[..., int], *arguments: object) -> Entry:
         pointer = ctypes.POINTER(library.Entry)()
         try:
             self._call(function, *arguments, ctypes.byref(pointer))

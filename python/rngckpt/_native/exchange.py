@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from .._base.errors import Code, Error, describe
 from . import library
+
+if TYPE_CHECKING:
+    from ctypes import _Pointer as Pointer
+
+    Buffers = Pointer[library.Buffer]
 
 
 class Group(Protocol):
@@ -39,8 +44,8 @@ class Table:
             scatter=self._callback(lambda parts: [group.scatter([parts[rank].read() for rank in range(count)])]),
         )
 
-    def _callback(self, transfer: Callable[[Any], list[bytes]]) -> Any:
-        def call(_arg: Any, source: Any, target: Any, failure: Any) -> int:
+    def _callback(self, transfer: Callable[[Buffers], list[bytes]]) -> object:
+        def call(_arg: object, source: Buffers, target: Buffers, failure: Pointer[library.Failure]) -> int:
             try:
                 self._lent = transfer(source)
                 for index, data in enumerate(self._lent):

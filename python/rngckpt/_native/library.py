@@ -6,7 +6,6 @@ import ctypes
 import functools
 import os
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
-from typing import Any
 
 from .._base.errors import Error
 from .._base.tensors import memory
@@ -146,7 +145,7 @@ _ERR = POINTER(Failure)
 _ENTRY = POINTER(POINTER(Entry))
 
 # Each function's result, then its arguments.
-_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+_FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "open": (_CTX, POINTER(Options), _ERR),
     "close": (None, _CTX),
     "info": (POINTER(Info), _CTX),

@@ -30,7 +30,7 @@ class _Process:
         self.pid = os.getpid()
         self.lock = threading.RLock()  # held while a thread uses the context
         self.context: Context | None = None
-        self.members: Any = None
+        self.members: object = None
         self.signalled = False
         self.postpones = False  # the handlers of signals, until it has saved
         self.guarded = False
@@ -65,7 +65,7 @@ def is_child() -> bool:
     return bool(multiprocessing and multiprocessing.parent_process())
 
 
-def reopen(members: Any, group: Group | None = None) -> Context:
+def reopen(members: object, group: Group | None = None) -> Context:
     """`members` is ALONE, TASKS, or whatever stands for the ranks that `group` reaches."""
     close()
     flags = library.NO_SIGNALS | (library.SINGLE if members is ALONE else 0)
@@ -111,9 +111,9 @@ def _guard_sudden_exits() -> None:
         return
     process.guarded = True
 
-    def guard(function: Callable[..., Any], ends: Callable[..., bool]) -> Callable[..., Any]:
+    def guard(function: Callable[..., object], ends: Callable[..., bool]) -> Callable[..., object]:
         @functools.wraps(function)
-        def guarded(*args: Any, **kwargs: Any) -> Any:
+        def guarded(*args: object, **kwargs: object) -> object:
             if os.getpid() == process.pid and ends(*args):
                 close()
                 library.load().rngckpt_disconnect()
@@ -121,7 +121,7 @@ def _guard_sudden_exits() -> None:
 
         return guarded
 
-    def can_run(path: Any = None, *_: Any) -> bool:  # execvp tries each directory of PATH in turn
+    def can_run(path: str | int | None = None, *_: object) -> bool:  # execvp tries each directory of PATH in turn
         return path is None or isinstance(path, int) or os.access(path, os.X_OK)
 
     for name, ends in (("_exit", lambda *_: True), ("execv", can_run), ("execve", can_run)):

@@ -1,6 +1,6 @@
 /* A context's settings: the caller's options, then the environment, then the defaults. */
-#ifndef RNGCKPT_SETTINGS_H
-#define RNGCKPT_SETTINGS_H
+#ifndef RNGCKPT_SETTINGS_SETTINGS_H
+#define RNGCKPT_SETTINGS_SETTINGS_H
 
 #include "base/job.h"
 #include "base/path.h"

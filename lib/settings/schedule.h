@@ -1,6 +1,6 @@
 /* When periodic saves are due: a minute of work lost at most, for under 1% of the time. */
-#ifndef RNGCKPT_RUN_SCHEDULE_H
-#define RNGCKPT_RUN_SCHEDULE_H
+#ifndef RNGCKPT_SETTINGS_SCHEDULE_H
+#define RNGCKPT_SETTINGS_SCHEDULE_H
 
 #include "base/error.h"
 

@@ -1,4 +1,4 @@
-#include "run/schedule.h"
+#include "settings/schedule.h"
 
 #include "base/text.h"
 

@@ -1,9 +1,9 @@
-#include "settings.h"
+#include "settings/settings.h"
 
 #include "base/plugin_variables.h"
 #include "base/stop_signals.h"
 #include "base/text.h"
-#include "run/schedule.h"
+#include "settings/schedule.h"
 
 #include <string.h>
 #include <unistd.h>
