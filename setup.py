@@ -94,7 +94,7 @@ def build_c() -> list[Dependency]:
 class BuildPackage(build_py):
     def run(self) -> None:
         super().run()
-        for name in ("shim/rngckpt_shim.py", "shim/rngckpt_start.py", "rngckpt.pth"):
+        for name in ("shim/rngckpt_shim.py", "shim/rngckpt_source.py", "shim/rngckpt_start.py", "rngckpt.pth"):
             shutil.copy(ROOT / "python" / name, self.build_lib)
         package = Path(self.build_lib, "rngckpt")
         for dependency in build_c():

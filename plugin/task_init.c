@@ -10,11 +10,22 @@
 #include <fcntl.h>
 #include <slurm/slurm.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
     FIRST_SPARE_FD = 100 /* shell scripts redirect the low ones */
 };
+
+/* The shim tells by this which source files the job has generated. It is the clock that stamps files. */
+static void note_beginning(spank_t spank)
+{
+    struct timespec now;
+    char text[32];
+    if (step_is_script(spank) && !clock_gettime(CLOCK_REALTIME_COARSE, &now) &&
+        text_format(text, sizeof text, "%lld%09ld", (long long)now.tv_sec, now.tv_nsec))
+        spank_setenv(spank, "SLURM_RNGCKPT_BEGAN", text, 1);
+}
 
 static void add_shim(spank_t spank, const char *shim)
 {
@@ -148,6 +159,7 @@ void task_init(spank_t spank, const config_t *config, const step_t *step)
     /* A job that did not ask for a directory runs as it would without the plugin if it cannot have one. */
     if (unasked && !own_dir && directory_check_access(&given, &err))
         return;
+    note_beginning(spank);
     if (!own_dir)
         give(spank, "RNGCKPT_DIR", given.text);
     text_format(restart, sizeof restart, "%u", count);

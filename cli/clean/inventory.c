@@ -19,7 +19,8 @@
 #define DIGITS "0123456789"
 
 enum {
-    MOST_DEPTH = 2 /* below DIR/runs */
+    MOST_DEPTH = 2, /* below DIR/runs */
+    DIGEST_DIGITS = 32
 };
 
 typedef struct {
@@ -204,11 +205,21 @@ static bool claim_telltale(walk_t *walk, const char *path, const struct stat *st
                  : S_ISREG(status->st_mode) && claim_named(walk, path);
 }
 
+/* Copies of a job's source are in a folder named by its id. They, and the links of commands, are named by digests. */
+static bool claim_digest(walk_t *walk, const char *path, const struct stat *status, int depth)
+{
+    const char *name = path_name(path);
+    if (S_ISDIR(status->st_mode))
+        return !depth && !name[strspn(name, DIGITS)] && claim_entries(walk, path, claim_digest, 1);
+    return strspn(name, DIGITS "abcdef") == DIGEST_DIGITS || text_starts_with(name, "said-");
+}
+
 /* The rest, once the directory is known to be a job's. */
 static bool claim_temporary(walk_t *walk, const char *path, const struct stat *status, int depth)
 {
-    (void)walk;
     (void)depth;
+    if (S_ISDIR(status->st_mode) && (!strcmp(path_name(path), ".source") || !strcmp(path_name(path), ".commands")))
+        return claim_entries(walk, path, claim_digest, 0);
     return S_ISREG(status->st_mode) && temporary_is(path_name(path));
 }
 

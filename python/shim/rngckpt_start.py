@@ -72,6 +72,8 @@ def _imported(name: str) -> None:
             _at_import.setdefault(name, getattr(sys.modules[name], _STATE_GETTERS[name])())
         elif is_wanted():
             load("rngckpt._auto").imported(name, _at_import)
+            if name == "torch" and os.environ.get("RNGCKPT_SITE_DEFAULT") != "1":  # that job has no directory yet
+                keep_source()
     except Exception as error:
         global _warned
         if not _warned and name in _FOLLOWED:
@@ -128,6 +130,25 @@ def _audit(event: str, arguments: "tuple[Any, ...]") -> None:
             _note(event, arguments)
         except Exception:
             pass
+
+
+def _source_folder() -> str:
+    job = os.environ.get("SLURM_JOB_ID", "")
+    return os.path.join(os.environ["RNGCKPT_DIR"], ".source", job) if job.isdecimal() else ""
+
+
+def keep_source() -> None:
+    """For a later start of this job."""
+    if is_wanted() and _source_folder():
+        __import__("rngckpt_source").keep(_source_folder())
+
+
+def _restore_source() -> None:
+    try:
+        if os.environ.get("SLURM_RESTART_COUNT", "0") not in ("", "0") and os.path.isdir(_source_folder()):
+            __import__("rngckpt_source").restore(_source_folder())
+    except Exception:
+        pass
 
 
 def _watch_variables() -> None:
@@ -204,6 +225,7 @@ def watch() -> None:
     sys.addaudithook(_audit)
     _watch_variables()
     os.register_at_fork(after_in_child=_forked)
+    _restore_source()
     _protect_files()
 
 

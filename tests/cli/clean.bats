@@ -29,6 +29,8 @@ files() { find "$@" | LC_ALL=C sort | xargs; }
     job marked mark
     add_run unsaved
     mkdir -p old/.notes empty plain/{runs,periodic}
+    mkdir -p old/.source/7 old/.commands
+    touch "old/.source/7/$(printf %032d 1)" old/.source/7/said-1 && ln -s ../gone "old/.commands/$(printf %032d 2)"
     touch old/.notes/.0.used plain/{runs/log,a.lock,a.rng.json}
     echo "my game" >plain/a.saves
     age .

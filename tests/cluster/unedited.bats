@@ -72,3 +72,12 @@ rehearses() {
     rehearses trainer every=2
     expect "$(find . -name 'checkpoint-*')" ""
 }
+
+# bats test_tags=full
+@test "a requeued job runs the source that it started with, and what it generates as it is" {
+    echo 'import torch, generated; print("runs first", generated.START)' >train.py
+    id=$(submit --rng-ckpt "echo START = \${SLURM_RESTART_COUNT:-0} >generated.py; srun python -B train.py
+        [ -n \"\$SLURM_RESTART_COUNT\" ] || { sed -i s/first/edited/ train.py; scontrol requeue \$SLURM_JOB_ID; sleep 60; }")
+    finish "$id"
+    expect "$(count '^runs first 1$' job.out) $(count 'train.py has changed since' job.out)" "1 1"
+}

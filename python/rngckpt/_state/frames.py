@@ -100,11 +100,11 @@ def problem() -> str | None:
 
 
 def running(frame: FrameType) -> list[FrameType]:
-    """The frames from the thread's outermost one to `frame`, without those that a rebuild has left or added."""
+    """The frames from the thread's outermost one to `frame`, without those of a rebuild or of the shim."""
     found = []
     each: FrameType | None = frame
     while each is not None and each.f_code is not _run_to_end.__code__:
-        if each.f_globals is not globals():
+        if each.f_globals is not globals() and each.f_globals.get("__name__") != "rngckpt_source":
             found.append(each)
         each = each.f_back
     return found[::-1]

@@ -74,6 +74,9 @@ def training_begins() -> None:
 
 def mark() -> Mark:
     """At a snapshot. It flushes the run's open files."""
+    import rngckpt_start as shim
+
+    shim.keep_source()
     if _run is None:
         return Mark(time=0, authors=[], open=[], dated=[])
     training_begins()
