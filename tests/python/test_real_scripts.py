@@ -17,7 +17,6 @@ from torch.utils.data import DataLoader
 import cases
 import datasets_that_draw as data
 import ranks
-import rngckpt
 from cases import Case
 from rngckpt.lightning import RNGCheckpoint
 from test_exact import assert_exact
@@ -569,34 +568,3 @@ def test_a_callbacks_tensors_stay_on_their_device():
         return average.mean.item()
 
     assert ranks.alone(job) == 1
-
-
-@pytest.mark.newest
-def test_a_ddp_hook_whose_state_has_slots_is_named_at_the_save():
-    from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
-
-    def job(_rank):
-        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
-        model.register_comm_hook(powerSGD_hook.PowerSGDState(None), powerSGD_hook.powerSGD_hook)
-        with ranks.heard() as warnings:
-            rngckpt.pytorch.track(model)
-            rngckpt.save("c", 1)
-        return warnings
-
-    (warning,) = ranks.run(2, job)[0]
-    assert "[comm-hook] the PowerSGDState" in warning
-
-
-@pytest.mark.full
-@pytest.mark.newest
-@pytest.mark.parametrize("dynamic", [None, False])
-def test_torch_compile_is_named_once_it_has_turned_to_dynamic_shapes(dynamic):
-    def job():
-        model = rngckpt.pytorch.track(torch.compile(torch.nn.Linear(4, 4), dynamic=dynamic))
-        with ranks.heard() as warnings:
-            for step, size in enumerate((8, 5)):
-                model(torch.rand(size, 4))
-                rngckpt.save("c", step)
-        return warnings
-
-    assert ["[dynamic-shapes]" in each for each in ranks.alone(job)] == [True] * (dynamic is None)

@@ -217,8 +217,7 @@ def test_a_bug_of_ours_on_one_rank_turns_all_off_and_the_job_goes_on(framework):
 @everywhere
 def test_a_newer_release_gets_one_line(framework, capfd):
     def prepare(_rank):
-        versions.note_if_newer.cache_clear()
-        compat.TORCH = compat.TORCH._replace(newest="1.0")
+        versions.RANGES["torch"] = "0.1", "1.0"
 
     train(framework, loops.Job(ranks=2, epochs=1, batches=1), "whole", prepare=prepare)
     assert capfd.readouterr().err.count(f"rng-ckpt: torch {torch.__version__} is newer than") == 1

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._base.errors import Error
 from .._runs import launch
-from .._torch import children
+from .._torch import children, determinism
 from . import frameworks, hooks
 
 _INSTALLERS = {
@@ -30,4 +30,5 @@ def imported(name: str, at_import: Mapping[str, Any]) -> None:
         with contextlib.suppress(Error):  # a script that trains meets it again, and reports it
             launch.begin(at_import)
             children.install()
+        determinism.install()
     _INSTALLERS[name.rpartition(".")[2]](sys.modules[name])

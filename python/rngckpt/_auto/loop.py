@@ -15,7 +15,7 @@ import torch
 
 from .._base.errors import Error, say
 from .._base.risks import Reason
-from .._base.versions import note_if_newer
+from .._base.versions import note_untested
 from .._generators import registry
 from .._generators.group import Generators
 from .._native import process
@@ -24,7 +24,6 @@ from .._native.run import policy
 from .._session.part import Captured, Part, Transaction
 from .._session.session import AT_RESUME
 from .._session.snapshot import Snapshot
-from .._torch import compat
 from .._torch.checks import Checks
 from .._torch.data.tracked import Position
 from .._torch.ranks import Ranks, default_group
@@ -390,7 +389,7 @@ class Loop(Tracking):
         self._look_for_resume()
         is_first, self.has_trained = not self.has_trained, True
         if is_first and self.ranks.is_first():
-            note_if_newer(compat.TORCH)
+            note_untested()
         with self.guard:
             self.checks.find_companions()
         if self._resume:

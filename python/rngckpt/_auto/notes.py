@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
-from .._base import tree
+from .._base import tensors, tree
 from .._base.errors import Error
 from .._base.risks import Reason
 from .._native.context import Digest, States, Subject
@@ -286,6 +286,8 @@ class Notes:
     def poll(self) -> None:
         """Call it before a step. The gradients have been reduced, so a rank that saved has posted that by now."""
         loop = self._loop
+        if self.looks_out:
+            tensors.wait_for_gpu()
         self._polled = loop.steps_done, time.monotonic()
         for name in self._board.saves() if self.looks_out else ():
             self._was_saved(name)

@@ -18,6 +18,10 @@ class Reason(enum.Enum):
     NOT_SAVED = "{} is not in the checkpoint", "resume the program that saved it"
     UNMATCHED = "{} is in the checkpoint, but not in the program", "create it before training"
     SETTINGS = "{}", "resume with the settings of the save"
+    OTHER_GPU = (
+        "the job has moved from {}, so the bits may differ from here on",
+        "for the same bits, ask Slurm for one model of GPU",
+    )
     CHANGED = (
         "{} differs from the saved run, so this is a new run from a checkpoint",
         "to go on with that run, start as it did",
@@ -39,15 +43,11 @@ class Reason(enum.Enum):
         "{} has changed, and is too large or holds what cannot be stored",
         "save it with the checkpoint yourself, or keep tensors and numbers in it",
     )
-    DYNAMIC_SHAPES = (
-        "torch.compile has turned to dynamic shapes, and a new process begins with other kernels",
-        "give it dynamic=False, or set drop_last=True",
-    )
     RNN_DROPOUT = (
         "cuDNN keeps the state of an RNN's dropout to itself",
-        "use single layers with nn.Dropout between them",
+        "run with RNGCKPT_DIR set and RNGCKPT_DETERMINISTIC unset, or put nn.Dropout between single layers",
     )
-    COMM_HOOK = "the {} of DDP's communication hook is not saved", "use a hook without state"
+    COMM_HOOK = "the {} of DDP's communication hook cannot be saved", "keep tensors and numbers in its state"
     STATIC_GRAPH = "DDP's buckets cannot be rebuilt under static_graph=True", "turn it off"
     BUCKETS = "DDP's buckets differ from those of the save", "resume the same model, before its first step"
     # Loaders.
@@ -115,7 +115,7 @@ class Doubt(enum.IntEnum):
 def doubt_of(risk: str) -> Doubt:
     """Repeated steps can show that some did not matter."""
     lesser = {Reason.CHANGED_ASIDE: Doubt.POSSIBLE}
-    lesser |= dict.fromkeys((Reason.SETTINGS, Reason.CHANGED, Reason.OBJECTS, Reason.DYNAMIC_SHAPES), Doubt.LIKELY)
+    lesser |= dict.fromkeys((Reason.SETTINGS, Reason.CHANGED, Reason.OBJECTS), Doubt.LIKELY)
     lesser |= dict.fromkeys((Reason.EPOCH_RESTARTED, Reason.AFTER_SAVE), Doubt.LIKELY)
     return next((doubt for reason, doubt in lesser.items() if risk.startswith(f"[{reason.code}]")), Doubt.CERTAIN)
 

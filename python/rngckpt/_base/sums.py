@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from .tensors import has_address
+from .tensors import has_address, is_overwritten
 
 Pieces = list[Any]  # bytes, and words that are still on their devices
 
@@ -35,7 +35,7 @@ def _local(tensor: Any) -> Iterator[Any]:
         yield from (tensor._indices(), tensor._values())
     elif not has_address(tensor):
         yield tensor.detach().cpu()
-    elif tensor.layout == torch.strided and tensor.data_ptr():
+    elif tensor.layout == torch.strided and not is_overwritten(tensor) and tensor.data_ptr():
         yield tensor if type(tensor) in (torch.Tensor, torch.nn.Parameter) else tensor.as_subclass(torch.Tensor)
 
 

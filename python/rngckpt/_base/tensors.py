@@ -18,7 +18,17 @@ def is_dense(value: Any) -> bool:
     torch = sys.modules.get("torch")
     if not torch or type(value) not in (torch.Tensor, torch.nn.Parameter) or value.layout != torch.strided:
         return False
-    return not (value.is_nested or value.is_quantized or value.is_meta)
+    return not (value.is_nested or value.is_quantized or value.is_meta or is_overwritten(value))
+
+
+def is_overwritten(tensor: Any) -> bool:
+    """Whether its memory is no longer its own, as for an output of mode="reduce-overhead" after the next run."""
+    try:
+        if has_address(tensor):
+            tensor.data_ptr()
+    except RuntimeError:
+        return True
+    return False
 
 
 def has_address(tensor: Any) -> bool:
@@ -65,6 +75,12 @@ def rebuild(name: str, shape: list[int], device: str, data: bytes, layout: list[
     return tensor if device == "cpu" else tensor.to(device_here(device))
 
 
+def device_name(tensor: Any) -> str:
+    """Without the index of the current GPU, so that the ranks' equal tensors are stored as equal bytes."""
+    is_current = tensor.is_cuda and tensor.device.index == sys.modules["torch"].cuda.current_device()
+    return "cuda" if is_current else str(tensor.device)
+
+
 def device_here(saved: str) -> Any:
     """The device itself if this process uses it, or else the current one of its type, or else the CPU."""
     torch = sys.modules["torch"]
@@ -77,6 +93,24 @@ def device_here(saved: str) -> Any:
 
 
 def cuda_devices() -> list[int]:
-    """Those on which this process has had a tensor. Asking starts nothing on the others."""
+    """Those on which this process may have had a tensor. Asking starts nothing on the others."""
     cuda = sys.modules["torch"].cuda
-    return [i for i in range(cuda.device_count()) if cuda.max_memory_reserved(i)] if cuda.is_initialized() else []
+    every = range(cuda.device_count() if cuda.is_initialized() else 0)
+    try:
+        return [index for index in every if cuda.max_memory_reserved(index)]
+    except (RuntimeError, KeyError):  # an allocator without statistics
+        return list(every)
+
+
+def is_capturing() -> bool:
+    """Whether a CUDA graph is being captured. Reading a tensor or a generator would then end the job."""
+    cuda = sys.modules["torch"].cuda
+    return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
+
+
+def wait_for_gpu() -> None:
+    """Waits for what this thread has queued. Until then, an NCCL call that has returned may not even have begun."""
+    cuda = sys.modules["torch"].cuda
+    if cuda.is_initialized() and not is_capturing():
+        for index in cuda_devices():
+            cuda.current_stream(index).synchronize()

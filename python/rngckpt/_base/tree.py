@@ -64,7 +64,7 @@ class _Encoder:
         if tensors.is_dense(value):
             dtype, data = str(value.dtype).rpartition(".")[2], self.span(tensors.to_bytes(value))
             layout = [tensors.strides(value)] if value.ndim > 1 else []
-            return {"tensor": [dtype, list(value.shape), str(value.device), data, *layout]}
+            return {"tensor": [dtype, list(value.shape), tensors.device_name(value), data, *layout]}
         if self.objects and isinstance(value, enum.Enum):
             return {"member": [cls.__module__, cls.__qualname__, value.name]}
         if self.objects and plain.is_record_class(cls):

@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-import functools
 import operator
+import platform
 import re
 import sys
 from typing import Any, NamedTuple
 
 from .errors import say
+
+# The oldest and the newest release, by the module whose import shows that the package takes part in training.
+RANGES = {
+    "Python": ("3.9", "3.14"),
+    "torch": ("2.3", "2.14"),
+    "lightning": ("2.2", "2.6"),
+    "lightning_fabric": ("2.2", "2.6"),
+    "pytorch_lightning": ("2.2", "2.6"),
+    "transformers.trainer": ("4.57", "5.17"),
+    "accelerate.accelerator": ("1.13", "1.13"),
+}
+
+_said: set[str] = set()
 
 
 class Missing(Exception):
@@ -17,8 +30,6 @@ class Missing(Exception):
 
 class Tested(NamedTuple):
     package: str
-    oldest: str
-    newest: str
 
     @property
     def release(self) -> str:
@@ -40,10 +51,29 @@ class Tested(NamedTuple):
             setattr(owner, name, value)
 
 
-@functools.cache
-def note_if_newer(tested: Tested) -> None:
-    def numbers(text: str) -> list[int]:
-        return [int(part) for part in re.findall(r"\d+", text)[:2]]
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)[:2]]
 
-    if numbers(tested.release) > numbers(tested.newest):
-        say(f"{tested.release} is newer than the releases that are tested, {tested.oldest} to {tested.newest}")
+
+def untested() -> list[str]:
+    """A sentence for Python, and for each framework in use, whose release is not among those that are tested."""
+    versions = {"Python": platform.python_version()}
+    for module in RANGES.keys() & sys.modules.keys():
+        versions[module] = str(getattr(sys.modules[module.partition(".")[0]], "__version__", ""))
+    if "pytorch_lightning" in versions:  # which comes with Fabric
+        versions.pop("lightning_fabric", None)
+    sentences = []
+    for module, version in sorted(versions.items()):
+        oldest, newest = RANGES[module]
+        if _numbers(version) and not _numbers(oldest) <= _numbers(version) <= _numbers(newest):
+            age = "older" if _numbers(version) < _numbers(oldest) else "newer"
+            name = module.partition(".")[0]
+            sentences.append(f"{name} {version} is {age} than the releases that are tested, {oldest} to {newest}")
+    return sentences
+
+
+def note_untested() -> None:
+    for sentence in untested():
+        if sentence not in _said:
+            _said.add(sentence)
+            say(sentence)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import platform
@@ -15,6 +16,9 @@ NAME = "rngckpt.environment"
 KIND = "json"
 
 _PACKAGES = ("numpy", "torch", "lightning", "pytorch_lightning", "transformers", "accelerate", "torchdata")
+_ATTENTION = ("flash", "mem_efficient", "cudnn", "math")
+# What decides the order in which NCCL adds. The last two give the ranks on a node.
+_SUMMING = ("NCCL_ALGO", "NCCL_PROTO", "NCCL_NVLS_ENABLE", "LOCAL_WORLD_SIZE", "SLURM_STEP_TASKS_PER_NODE")
 
 
 def _torch_settings(torch: Any) -> dict[str, Any]:
@@ -32,8 +36,13 @@ def _torch_settings(torch: Any) -> dict[str, Any]:
             "cudnn.benchmark": lambda: torch.backends.cudnn.benchmark,
             "cudnn.deterministic": lambda: torch.backends.cudnn.deterministic,
             "cudnn.allow_tf32": lambda: torch.backends.cudnn.allow_tf32,
+            "warn_only": torch.is_deterministic_algorithms_warn_only_enabled,
+            "attention": lambda: [each for each in _ATTENTION if getattr(torch.backends.cuda, f"{each}_sdp_enabled")()],
             "CUBLAS_WORKSPACE_CONFIG": lambda: os.environ.get("CUBLAS_WORKSPACE_CONFIG"),
         }
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            probes["NCCL"] = lambda: str(torch.cuda.nccl.version())
+            probes |= {name: functools.partial(os.environ.get, name) for name in _SUMMING}
     settings = {}
     for name, probe in probes.items():
         try:
@@ -61,7 +70,10 @@ def risks(saved: State | None) -> list[Risk]:
     if saved is None or saved[0] != KIND:
         return []
     then, now = json.loads(saved[1]), _settings()
-    changes = [
-        f"{name} was {then[name]} and is {now[name]}" for name in then if now.get(name, then[name]) != then[name]
-    ]
-    return [Reason.SETTINGS(", ".join(changes))] if changes else []
+    changed = [name for name in then if now.get(name, then[name]) != then[name]]
+    found = []
+    if "device" in changed and "cpu" not in (then["device"], now["device"]):
+        changed.remove("device")
+        found.append(Reason.OTHER_GPU(f"{then['device']} to {now['device']}"))
+    changes = ", ".join(f"{name} was {then[name]} and is {now[name]}" for name in changed)
+    return found + [Reason.SETTINGS(changes)] * bool(changes)

@@ -18,13 +18,14 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from .._base import plain, sums
+from .._base import plain, sums, tensors
 from .._base.guard import theirs
 from .._base.patches import assign_item
 from .._generators import kinds, registry
 from .._generators.group import Generators
 from .._native.context import Digest, Subject
 from .._session.session import Session
+from . import compiling
 from .model.companions import Companions
 from .model.state import ModelState
 
@@ -86,10 +87,19 @@ class _Hooks:
     lock = threading.RLock()
 
     @classmethod
+    def watching(cls) -> list[Checks]:
+        """The capture of a CUDA graph computes nothing, and its replays run no hooks, so the fingerprints end there."""
+        if not tensors.is_capturing():
+            return list(cls.watchers)
+        for watcher in cls.watchers:
+            watcher.following = False
+        return []
+
+    @classmethod
     def backward(cls, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """It is here that the hooks come off, since an optimizer may be going through them at any other time."""
         outermost = not getattr(cls.depth, "inside", False)  # activation checkpointing calls it within itself
-        for watcher in list(cls.watchers) if outermost else ():
+        for watcher in cls.watching() if outermost else ():
             watcher.before_backward(args[0] if args else kwargs.get("tensors"))
         cls.remove_if_idle()
         cls.depth.inside = True
@@ -100,12 +110,12 @@ class _Hooks:
 
     @classmethod
     def before_step(cls, optimizer: Any, *_: Any) -> None:
-        for watcher in list(cls.watchers):
+        for watcher in cls.watching():
             watcher.before_step(optimizer)
 
     @classmethod
     def after_step(cls, optimizer: Any, *_: Any) -> None:
-        for watcher in list(cls.watchers):
+        for watcher in cls.watching():
             watcher.after_step(optimizer)
 
     @classmethod
@@ -154,6 +164,7 @@ class Checks:
         self.thread: int | None = None  # the one that trains, while the hooks are there
         self._first = self._had_backward = False
         self._companions: Companions | None = None
+        compiling.watch()
         for earlier in [each for each in _Hooks.watchers if each.thread == threading.get_ident()]:
             earlier.close()
 

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import importlib
 import inspect
-import sys
 from collections.abc import Callable, Iterator
+from types import CodeType
 from typing import Any
 
 import torch
 
-from .._base import plain
 from .._base.patches import wrap_class
 from .._base.versions import Tested
 
-TORCH = Tested("torch", "2.3", "2.13")
+TORCH = Tested("torch")
 
 
 # ---- torch.distributed
@@ -48,16 +49,16 @@ def first_reduction(ddp: Any) -> Iterator[None]:
 def holds_unreduced_gradient(layer: Any) -> bool:
     """As after a backward pass under FSDP's set_requires_gradient_sync(False)."""
     state = layer._get_fsdp_state() if hasattr(type(layer), "_get_fsdp_state") else None
-    for each in getattr(getattr(state, "_fsdp_param_group", None), "fsdp_params", ()):
+    groups = getattr(state, "_fsdp_param_groups", None) or [getattr(state, "_fsdp_param_group", None)]
+    for each in (each for group in groups for each in getattr(group, "fsdp_params", ())):
         whole = getattr(each, "_unsharded_param", None)
         if each.unsharded_accumulated_grad is not None or (whole is not None and whole.grad is not None):
             return True
     return False
 
 
-def stateful_comm_hooks(ddp: Any) -> list[str]:
-    states = [state for _, state in ddp._comm_hooks]
-    return [type(state).__name__ for state in states if plain.attributes(state) and not hasattr(state, "rank")]
+def comm_hook_states(ddp: Any) -> list[object]:
+    return [state for _, state in ddp._comm_hooks]
 
 
 # ---- torch.save
@@ -105,14 +106,77 @@ def version(tensor: Any) -> int:
     return int(tensor._version)
 
 
-def has_turned_dynamic() -> bool:
-    """Whether torch.compile has met a second shape, and compiled again for any. torch tells from 2.6."""
-    guide = sys.modules.get("torch._dynamo.pgo") if "torch._inductor.compile_fx" in sys.modules else None
-    if not guide:
-        return False
-    frames = (getattr(guide, "_CODE_STATE", None) or {}).values()
-    sizes = (entry.size for frame in frames for entry in frame.automatic_dynamic.values())
-    return any(each is guide.auto_dynamic for size in sizes if isinstance(size, tuple) for each in size)
+def wrap_moves(wrapper: Callable[..., object]) -> None:
+    """`wrapper` gets each layer whose tensors `to` or `cuda` converts."""
+    wrap_class(torch.nn.Module, "_apply", wrapper)
+
+
+# ---- torch.compile
+
+
+@functools.cache
+def shape_guide() -> Any:
+    """The module that decides which shapes are dynamic, or None before torch 2.6."""
+    with contextlib.suppress(ImportError):
+        return importlib.import_module("torch._dynamo.pgo")
+    return None
+
+
+def turns_dynamic() -> bool:
+    """Whether the compilation that is under way heeds the shapes of earlier ones."""
+    return bool(torch._dynamo.config.automatic_dynamic_shapes)
+
+
+def compilation() -> object:
+    """Tells the compilation that is under way from all others."""
+    return torch._guards.CompileContext.current_compile_id()
+
+
+def forget_compiled(code: CodeType) -> None:
+    torch._dynamo.eval_frame.remove_from_cache(code)
+
+
+# ---- Deterministic kernels
+
+_ATTENTION_BACKWARD = (
+    "_scaled_dot_product_flash_attention_backward",
+    "_scaled_dot_product_efficient_attention_backward",
+    "_flash_attention_backward",
+    "_efficient_attention_backward",
+)
+
+
+def wrap_attention_backward(wrapper: Callable[..., object], names: tuple[str, ...] = _ATTENTION_BACKWARD) -> object:
+    """`wrapper` gets a function that runs the kernel, and the device. It lasts while the result is kept.
+
+    It is in torch's dispatcher, just above the device's kernels, so compiled and scripted code meet it too.
+    """
+    library, key = torch.library.Library("aten", "IMPL"), torch._C.DispatchKey.BackendSelect
+
+    def kernel(operator: Any, gradient: Any, *args: object, **kwargs: object) -> object:
+        below = torch._C._dispatch_keys(gradient) & torch._C._dispatch_keyset_full_after(key)
+        return wrapper(lambda: operator.redispatch(below, gradient, *args, **kwargs), gradient.device)
+
+    for name in names:
+        library.impl(name, functools.partial(kernel, getattr(torch.ops.aten, name).default), key.name)
+    return library
+
+
+@contextlib.contextmanager
+def strictly_deterministic() -> Iterator[None]:
+    """Only if the lenient mode is on. The public call would also change Inductor's settings."""
+    mode, lenient = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(mode, warn_only=False)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(mode, warn_only=lenient)
+
+
+def wrap_benchmark_setter(wrapper: Callable[..., None]) -> None:
+    """`wrapper` gets the original and the value, whenever torch.backends.cudnn.benchmark is assigned."""
+    setting = vars(type(torch.backends.cudnn))["benchmark"]
+    setting.setter = functools.partial(wrapper, torch._C._set_cudnn_benchmark)
 
 
 # ---- torchmetrics

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .._base import plain, sums
 from .._base.errors import Error
 from .._base.risks import Reason, Risk
-from .._base.versions import Tested, note_if_newer
+from .._base.versions import Tested, note_untested
 from .._generators import registry
 from .._generators.group import Generators
 from .._native import process
@@ -46,13 +46,12 @@ class Tracking(Session):
         self._saves = 0
         self._untracked: list[Risk] = []
         if tested and self.ranks.is_first():
-            note_if_newer(tested)
+            note_untested()
 
     def track(self, things: Sequence[Any], wrap: Wrap, unwrap: Callable[[Any], Any] = lambda model: model) -> Any:
         """Track these and nothing else. Return them with the loaders wrapped, and a single one as it is."""
         import torch
 
-        from . import compat
         from .checks import Checks
         from .data.tracked import TrackedLoader
         from .model.tracked import TrackedModel
@@ -60,7 +59,7 @@ class Tracking(Session):
         if len(set(map(id, things))) < len(things):
             raise Error(f"{self._call} was given the same object twice")
         if self.ranks.is_first():
-            note_if_newer(compat.TORCH)
+            note_untested()
         process.claim()
         self.end_checks()
         self._given = [thing for thing in things if isinstance(thing, torch.nn.Module)]

@@ -16,7 +16,7 @@ from ._loader import PreparedPosition
 __all__ = ["track"]
 
 _CALL = "rngckpt.accelerate.track"
-_TESTED = Tested("accelerate", "1.13", "1.13")
+_TESTED = Tested("accelerate")
 _WITNESS = "torch.cpu"  # Accelerate saves this generator too
 
 

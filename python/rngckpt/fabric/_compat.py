@@ -8,7 +8,7 @@ from .._base.versions import Tested
 
 
 def tested(package: Any) -> Tested:
-    return Tested(package.__name__.partition(".")[0], "2.2", "2.6")
+    return Tested(package.__name__.partition(".")[0])
 
 
 def is_fabric_loader(loader: Any) -> bool:

@@ -12,14 +12,14 @@ from .._base.errors import Error, describe
 from .._base.guard import theirs
 from .._base.patches import Function, Patches, assign_item
 from .._base.risks import Inexact, Reason
-from .._base.versions import note_if_newer
+from .._base.versions import note_untested
 from .._native import process
 from .._native.run import policy
 from .._runs.own import OwnRun, directory_of_step, remove_other_steps
 from .._session.session import AT_SAVE, Session
 from .._session.snapshot import Saved, Snapshot
 from .._session.stores import MANIFEST, MANIFEST_FILE, RANK_DATA, InShards, Inside
-from .._torch import compat, writer
+from .._torch import writer
 from .._torch.objects import part as objects
 from .._torch.ranks import Ranks
 from . import _edits, _folders, _hooks, _outputs
@@ -67,8 +67,7 @@ class LightningAdapter:
                 self.session.warn("a resume of this run is not exact", Reason.UNSUPPORTED(what))
                 return False
             if self.trainer.is_global_zero:
-                note_if_newer(loops.tested)
-                note_if_newer(compat.TORCH)
+                note_untested()
             self.observer = FitObserver(loops, self.session, self.patches)
             settings = self._policy = policy()
             self.run = OwnRun(self.session, settings, lambda: self.observer.trainer.global_step)

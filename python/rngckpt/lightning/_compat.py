@@ -77,7 +77,7 @@ class Loops:
     def __init__(self, trainer: Any) -> None:
         self.trainer = trainer
         self.package = package_of(trainer)
-        self.tested = Tested(self.package.__name__.partition(".")[0], "2.2", "2.6")
+        self.tested = Tested(self.package.__name__.partition(".")[0])
         self.tested.require(trainer, _NEEDED)
         self.fit = trainer.fit_loop
         self.epoch = self.fit.epoch_loop

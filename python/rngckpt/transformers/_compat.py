@@ -15,7 +15,7 @@ from .._base.patches import Function, Patches, assign_item
 from .._base.versions import Missing, Tested
 from .._runs.own import directory_of_step
 
-TESTED = Tested("transformers", "4.57", "5.17")
+TESTED = Tested("transformers")
 
 _NEEDED = """_inner_training_loop _load_callback_state _maybe_log_save_evaluate _evaluate _save_checkpoint
     _get_output_dir _save_rng_state _load_rng_state set_initial_training_values state.save_to_json

@@ -1,6 +1,7 @@
 """DistributedDataParallel's bucket layout.
 
-From three ranks on, the order of the additions in an all-reduce depends on where a gradient lies in its bucket. DDP
+From three ranks on, the order of the additions in an all-reduce depends on where a gradient lies in its bucket. So does
+that in a gradient's norm under gradient_as_bucket_view, and a communication hook keeps its state by bucket. DDP
 starts with a guessed layout, and after a process's first step changes to the order in which the gradients arrived.
 A resumed process would take one step with the guess. So we note that order, and on a resume show it to DDP with a
 backward pass of zeros.
@@ -16,6 +17,7 @@ import torch
 from ..._base.risks import Reason, Risk
 from ..._session.part import Transaction
 from .. import compat
+from .hooks import CommHooks
 
 
 class BucketLayout:
@@ -23,17 +25,15 @@ class BucketLayout:
 
     def __init__(self, model: Any) -> None:
         self.risks: list[Risk] = []
+        self.comm_hooks = CommHooks(model)
         self._ddp = model
         self._order: dict[int, None] = {}
         self._parameters: list[Any] = []
         self._hooks: list[Any] = []
         if model is None:
             return
-        self.risks += map(Reason.COMM_HOOK, compat.stateful_comm_hooks(model))
-        if model.process_group.size() < 3:
-            return
         if model.static_graph:
-            self.risks.append(Reason.STATIC_GRAPH())
+            self.risks += [Reason.STATIC_GRAPH()] * self._matters()
         elif not model.find_unused_parameters:  # with it, DDP keeps its first layout
             named = model.module.named_parameters()
             self._parameters = [p for name, p in named if p.requires_grad and name not in model.parameters_to_ignore]
@@ -42,7 +42,13 @@ class BucketLayout:
                 for index, parameter in enumerate(self._parameters)
             ]
 
-    def _arrived(self, index: int, _parameter: Any) -> None:
+    def _matters(self) -> bool:
+        ddp = self._ddp
+        return bool(ddp.process_group.size() >= 3 or ddp.gradient_as_bucket_view or self.comm_hooks.states())
+
+    def _arrived(self, index: int, _parameter: object) -> None:
+        if not self._order:
+            self.comm_hooks.begin()
         if self._ddp.require_backward_grad_sync:
             self._order.setdefault(index)
 
@@ -61,7 +67,7 @@ class BucketLayout:
         return list(self._order) if len(self._order) == len(self._parameters) else []
 
     def restore(self, order: list[int], transaction: Transaction) -> None:
-        if not order or order == list(self._order):
+        if not order or order == list(self._order) or not self._matters():
             return
         if self._order or sorted(order) != list(range(len(self._parameters))):
             transaction.risks.append(Reason.BUCKETS())

@@ -18,7 +18,7 @@ from ..._base.errors import failing_to
 from ..._base.risks import Reason
 from ..._session.part import Captured, Transaction
 from ..._session.snapshot import OPTIONAL_ROOM
-from .. import compat
+from .. import compat, compiling, determinism
 from ..objects import part as objects
 from ..objects.attributes import Attributes
 from . import order, pruning
@@ -32,6 +32,7 @@ class Stored(TypedDict, total=False):
     trainable: dict[str, bool]
     syncs_buffers: bool | None
     buckets: list[int]
+    shapes: compiling.Shapes
     steps: int
     orders: list[order.Order]
     keeps_gradients: bool | None
@@ -46,6 +47,7 @@ def _assign(owner: Any, name: str, value: Any, undo: contextlib.ExitStack) -> No
 
 def _has_rnn_dropout(layer: Any) -> bool:
     drops = isinstance(layer, torch.nn.RNNBase) and layer.dropout and layer.num_layers > 1
+    drops = drops and not determinism.reseeds_rnn_dropout()
     return bool(drops and torch.backends.cudnn.enabled and next(layer.parameters()).is_cuda)
 
 
@@ -133,13 +135,14 @@ class ModelState:
             trainable={n: p.requires_grad for n, p in parameters.items() if self._trainable.get(n) != p.requires_grad},
             syncs_buffers=getattr(self.ddp, "require_forward_param_sync", None),
             buckets=self.buckets.order(),
+            shapes=compiling.read(),
             steps=self.steps,
             orders=order.read(self.optimizers(), parameters),
             keeps_gradients=self.keeps_gradients,
         )
         captured = Captured(state, risks=list(self.buckets.risks))
         captured.risks += [Reason.RNN_DROPOUT()] * any(map(_has_rnn_dropout, self.module.modules()))
-        captured.risks += [Reason.DYNAMIC_SHAPES()] * compat.has_turned_dynamic()
+        self.buckets.comm_hooks.capture(captured)
         for name, parameter in parameters.items():
             needed = self.keeps_gradients or id(parameter) in pending
             if not needed and self.keeps_gradients is None and tensors.is_dense(parameter.grad):
@@ -185,6 +188,8 @@ class ModelState:
             self.compare_attributes(notes)
         objects.restore(self.attributes, saved, transaction, ROOT)
         self.buckets.restore(state["buckets"], transaction)
+        self.buckets.comm_hooks.restore(saved, transaction)
+        transaction.on_commit.append(lambda: compiling.write(state.get("shapes", {})))
         self.restore_order(state.get("orders", []), undo)
         _assign(self, "steps", state["steps"], undo)
         _assign(self, "keeps_gradients", state.get("keeps_gradients", False), undo)
