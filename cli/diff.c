@@ -52,7 +52,8 @@ static bool compare_digests(diff_t *diff, uint32_t rank, const states_t *first, 
 /* These say where and how a run was started, and nothing of what it computes. */
 static bool is_circumstance(const char *name)
 {
-    return strcmp(name, "rngckpt.lightning.folders") == 0 || strcmp(name, "rngckpt.place") == 0;
+    return strcmp(name, "rngckpt.lightning.folders") == 0 || strcmp(name, "rngckpt.place") == 0 ||
+           strcmp(name, "rngckpt.logs") == 0 || strcmp(name, "rngckpt.trainer.folder") == 0;
 }
 
 static void compare_states(diff_t *diff, uint32_t rank, const states_t *first, const states_t *second)

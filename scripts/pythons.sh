@@ -5,5 +5,6 @@ dev_pythons() {
     need_python
     [[ ! ${RNGCKPT_PYTHON:-} ]] || return 0
     make_python transformers4
+    make_python loggers
     if conda_tool >/dev/null; then make_python oldest; fi
 }

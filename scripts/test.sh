@@ -109,7 +109,7 @@ suite_python() {
     run_pytest "$(test_python)" python
 }
 
-# Scripts that never name rng-ckpt, and those for Trainer also on Transformers 4.
+# Scripts that never name rng-ckpt, and those for Trainer also on Transformers 4. The loggers need a Python of their own.
 suite_unedited() {
     need_python
     run_pytest "$(test_python)" unedited
@@ -117,6 +117,9 @@ suite_unedited() {
     [[ ! ${RNGCKPT_PYTHON:-} ]] || return 0
     make_python transformers4
     RNGCKPT_TEST_ABSENT="lightning torchdata" run_pytest "$cache/python-transformers4/bin/python" unedited/test_trainer.py
+    [[ $full ]] || return 0
+    make_python loggers
+    run_pytest "$cache/python-loggers/bin/python" loggers
 }
 
 # The oldest supported Python and Lightning.

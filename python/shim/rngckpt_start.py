@@ -24,6 +24,15 @@ _FOLLOWED = (
     "lightning_fabric.fabric",
     "transformers.trainer",
 )
+_LOGGERS = (
+    "torch.utils.tensorboard.writer",
+    "lightning.fabric.loggers",
+    "lightning.pytorch.loggers",
+    "lightning_fabric.loggers",
+    "pytorch_lightning.loggers",
+    "wandb",
+    "mlflow.tracking.client",
+)
 
 _EARLY_EVENTS = {"open", "os.mkdir", "os.rmdir", "os.rename", "tempfile.mkstemp", "tempfile.mkdtemp"}
 _FILE_EVENTS = _EARLY_EVENTS | {"os.remove", "os.link", "os.symlink", "os.truncate", "os.system", "subprocess.Popen"}
@@ -70,6 +79,8 @@ def _imported(name: str) -> None:
             _is_compiling = getattr(getattr(sys.modules[name], "compiler", None), "is_dynamo_compiling", bool)
         if name in _STATE_GETTERS:
             _at_import.setdefault(name, getattr(sys.modules[name], _STATE_GETTERS[name])())
+        elif is_wanted() and name in _LOGGERS:
+            load("rngckpt._logs").imported(name)
         elif is_wanted():
             load("rngckpt._auto").imported(name, _at_import)
             if name == "torch" and os.environ.get("RNGCKPT_SITE_DEFAULT") != "1":  # that job has no directory yet
@@ -86,7 +97,7 @@ class _Finder:
     """Finds nothing itself, but learns when a module has been run."""
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name not in _FOLLOWED and name not in _STATE_GETTERS:
+        if name not in _FOLLOWED and name not in _LOGGERS and name not in _STATE_GETTERS:
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (each.find_spec(name, path, target) for each in later if hasattr(each, "find_spec"))
@@ -234,5 +245,5 @@ def as_torch_backend() -> None:
     if not _watching:
         watch()
         _at_import.clear()  # the script may have seeded them by now
-        for name in (each for each in _FOLLOWED if _watching and each in sys.modules):
+        for name in (each for each in _FOLLOWED + _LOGGERS if _watching and each in sys.modules):
             _imported(name)

@@ -63,7 +63,13 @@ def private_names(name):
 
 def test_private_parts_of_a_framework_are_used_only_in_its_compat_module():
     users = [name for name in SOURCES if private_names(name)]
-    assert users == ["_torch/compat.py", "fabric/_compat.py", "lightning/_compat.py", "transformers/_compat.py"]
+    assert users == [
+        "_logs/lightning_compat.py",
+        "_torch/compat.py",
+        "fabric/_compat.py",
+        "lightning/_compat.py",
+        "transformers/_compat.py",
+    ]
 
 
 def test_the_docs_list_every_reason_as_the_code_has_it():

@@ -243,7 +243,7 @@ def test_the_same_ckpt_path_gives_way_and_a_changed_one_is_obeyed():
 
 
 @pytest.mark.parametrize("relative", [False, True])
-def test_the_best_files_follow_a_new_output_folder(relative):
+def test_checkpoints_go_on_in_the_first_starts_folder(relative):
     top = Path.cwd()
 
     def best_two():
@@ -255,6 +255,7 @@ def test_the_best_files_follow_a_new_output_folder(relative):
         trainer = fit(callbacks=[saver], max_epochs=5, logger=logger)
         scores = {Path(path).name: float(score) for path, score in saver.best_k_models.items()}
         trainer.test(dataloaders=DataLoader(Points()), ckpt_path="best", verbose=False)
+        scores["last"] = torch.load(Path(logger.log_dir, "checkpoints/last.ckpt"))["global_step"]
         return sorted(os.listdir(saver.dirpath)), scores, [each.tolist() for each in trainer.model.parameters()]
 
     expected = uninterrupted(best_two)
@@ -262,7 +263,7 @@ def test_the_best_files_follow_a_new_output_folder(relative):
     start(best_two, 6)
     start(best_two, 6)
     assert start(best_two).result == expected
-    assert not list(top.glob("out/**/epoch=0.ckpt"))
+    assert len({each.resolve().parent for each in top.glob("out/**/*.ckpt")}) == 1
     assert start(best_two)[:2] == (expected, 0)
 
 
@@ -354,21 +355,21 @@ def test_a_finished_fit_returns_at_once_with_all_that_it_left(options):
     assert start(once)[:2] == start(once)[:2] == (expected, 0)
 
 
-@pytest.mark.parametrize(("monitor", "steps"), [("val", STEPS), (None, 0)])
-def test_the_code_after_a_finished_fit_never_reads_another_fits_best_checkpoint(monitor, steps):
+@pytest.mark.parametrize("monitor", ["val", None])
+def test_the_code_after_a_finished_fit_never_reads_another_fits_best_checkpoint(monitor):
     def folds():
         found = []
         for weight in (1.0, -1.0):
             saver = pl.callbacks.ModelCheckpoint("out", "best", monitor=monitor, enable_version_counter=False)
             fit(weight=weight, callbacks=[saver])
-            found.append(torch.load(saver.best_model_path, weights_only=False)["state_dict"]["net.0.bias"].tolist())
+            found.append(torch.load("out/best.ckpt", weights_only=False)["state_dict"]["net.0.bias"].tolist())
         return found
 
     (expected,) = uninterrupted(folds)
     start(folds, STEPS + 10)
     again = start(folds)
-    assert again.result == [expected] and expected[0] != expected[1] and again.steps >= steps + 4
-    assert again.steps == 4 or "has been removed or overwritten" in again.said[1]
+    assert again.result == [expected] and expected[0] != expected[1]
+    assert again.steps == 4 and os.listdir("out") == ["best.ckpt"]
 
 
 def test_a_fit_that_a_signal_cut_short_is_not_finished():

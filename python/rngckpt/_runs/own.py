@@ -14,6 +14,7 @@ from .._base import files
 from .._base.errors import Error, describe, say
 from .._native.context import Context
 from .._native.run import Policy, Run, Stage, Trait
+from .._session import logs
 from .._session.session import Session
 from . import launch
 from .launch import Launch
@@ -82,6 +83,8 @@ class OwnRun:
         except Error as error:
             self._session.warn("this run will not resume by itself", str(error))
             return None, None
+        if not run.known:
+            logs.release()
         if found := run.known and context.newest_of(run, files.is_intact):
             is_ours = os.path.basename(run.checkpoint) in found[0].split(os.sep)[-2:]
             finished = is_ours and run.stage == Stage.ENDED

@@ -9,7 +9,7 @@ from .._base.risks import Reason, Risk
 from .._generators import kinds, registry
 from .._generators.group import Generators
 from .._native.context import States
-from . import environment
+from . import environment, logs
 from .part import Part, Transaction
 from .snapshot import Saved
 
@@ -33,6 +33,7 @@ def note_generators(saved: Saved, generators: Generators, transaction: Transacti
 
 def set_generators(saved: Saved, generators: Generators) -> list[Risk]:
     entry = saved.entry
+    logs.go_on_from(entry.states)
     if entry.new_rank_seed:
         generators.seed(entry.new_rank_seed)
         for name, thing in registry.registered.items():

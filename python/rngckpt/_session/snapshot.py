@@ -20,7 +20,7 @@ from .._base.risks import Inexact, Reason, Risk
 from .._generators import registry
 from .._generators.group import Generators
 from .._native.context import Digest, Entry, States
-from . import environment, upgrade
+from . import environment, logs, upgrade
 from .part import Captured, Part
 from .stores import Store
 
@@ -57,7 +57,8 @@ class Snapshot:
     """Later changes to the run do not reach it. It raises only if the generators cannot be read."""
 
     def __init__(self, generators: Generators, parts: Mapping[str, Part]) -> None:
-        self.states = {**registry.read(), **generators.read(), environment.NAME: environment.read()}
+        logs.flush()
+        self.states = {**registry.read(), **generators.read(), environment.NAME: environment.read(), **logs.positions()}
         self.risks = generators.risks
         self.resume_risks: list[Risk] = []  # not shown at the save
         self.warnings: list[Risk] = []  # only shown at the save

@@ -100,7 +100,7 @@ def _start(
     **more: object,
 ) -> ProcessContext | None:
     if not policy().asked:
-        return original(fn, args, nprocs, join, *rest, **more)  # type: ignore[no-any-return]
+        return original(fn, args, nprocs, join, *rest, **more)
     statuses, ranks_end = multiprocessing.Pipe(duplex=False)
     context: ProcessContext = original(functools.partial(_run_rank, fn, ranks_end), args, nprocs, False, *rest, **more)
     attached(context, lambda: _Parent(context, statuses, ranks_end))

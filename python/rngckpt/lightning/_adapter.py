@@ -140,7 +140,7 @@ class LightningAdapter:
     def _snapshot(self, hook: Hook, checkpoint: dict[str, Any]) -> Snapshot:
         snapshot = self.observer.snapshot(hook)
         snapshot.states[_edits.NAME] = _edits.written(self.observer.loops, checkpoint)
-        snapshot.states[_folders.NAME] = _folders.written(self.observer)
+        snapshot.states[_folders.NAME] = _folders.written(self.observer, hook, self._path)
         return snapshot
 
     def save_own(self, finished: bool = False) -> str | None:
@@ -249,8 +249,6 @@ class LightningAdapter:
             self._had_finished = loop.get("finished", False)
             self.run.set_finished(self._had_finished)
             _folders.follow(self.observer, checkpoint, saved.entry.states.get(_folders.NAME) if saved else None)
-            for key in self.session.decide(lambda _: _outputs.lost_finals(checkpoint)) or ():
-                checkpoint["callbacks"][key]["best_model_path"] = path
         if saved:
             counters = checkpoint.get("loops", {}).get("fit_loop")
             self._resume = Resume(self.observer, saved, counters, self._had_finished, self.run.resumed)
@@ -267,7 +265,6 @@ class LightningAdapter:
             return
         assert self.stops is not None
         self.stops.boundary.start()
-        _folders.note(self.observer)
         with self.observer.loops.noting_sigterm(), self.stops.boundary.training():
             if self._resume:
                 resume, self._resume = self._resume, None

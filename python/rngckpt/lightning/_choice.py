@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import os
 import weakref
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._base.errors import Error
 from .._base.patches import Function
 from .._native.run import Trait, Weight, has_run, policy
 from .._runs import launch
@@ -93,9 +94,10 @@ class Choice:
             with self._observer.session.generators().preserved():  # a configuration's values may be computed
                 return list(_traits(self._observer.loops, request.given, outer))
 
-        own = self._run.find(
-            traits, bool(path), request.foreign, functools.partial(_outputs.bring, self._observer.loops)
-        )
+        if self._observer.trainer.is_global_zero:
+            with contextlib.suppress(Error):  # the search reports it
+                _outputs.give_back()
+        own = self._run.find(traits, bool(path), request.foreign, _outputs.bring)
         if own and options.get("weights_only", False) is None:  # the job wrote it, perhaps with a configuration object
             options["weights_only"] = False
         original(own or path, **options)

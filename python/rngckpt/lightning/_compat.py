@@ -170,7 +170,7 @@ class Loops:
                 patches.skip(callback, "_remove_checkpoint")
                 patches.wrap(callback, "_link_checkpoint", lambda *_: None, subject=self.trainer)
 
-    def around_rotation(self, patches: Patches, callback: Any, before_removal: Callable[[str], None]) -> None:
+    def let_rotate_resumed(self, patches: Patches, callback: Any) -> None:
         """Have a ModelCheckpoint rotate out the file that was resumed from, which Lightning would spare."""
 
         def should_remove(original: Function, *arguments: Any) -> Any:
@@ -178,12 +178,7 @@ class Loops:
                 assign_item(vars(self.trainer._checkpoint_connector), "_ckpt_path", None, undo)
                 return original(*arguments)
 
-        def remove(original: Function, trainer: Any, filepath: str) -> None:
-            before_removal(filepath)
-            original(trainer, filepath)
-
         patches.wrap(callback, "_should_remove_checkpoint", should_remove)
-        patches.wrap(callback, "_remove_checkpoint", remove)
 
     def data_sources(self) -> dict[str, Any]:
         """What `fit` was given: loaders, or the module or data module that makes them."""
@@ -273,6 +268,13 @@ class Loops:
 
     def set_step_last_saved(self, callback: Any, step: int) -> None:
         self.tested.assign(callback, _last_global_step_saved=step)
+
+    def file_last_saved(self, callback: Any) -> str:
+        """That is not in the checkpoint either. Without it, last.ckpt is written once more as training ends."""
+        return str(callback._last_checkpoint_saved)
+
+    def set_file_last_saved(self, callback: Any, path: str) -> None:
+        self.tested.assign(callback, _last_checkpoint_saved=path)
 
     # ---- Loaders. A stage is "train" or "validation".
 

@@ -35,7 +35,6 @@ class LoopPosition:
 
     def __init__(self, loops: Loops, patches: Patches) -> None:
         self.hook, self.final, self.finished = Hook(), False, False
-        self.folders: dict[str, list[str]] = {}  # those that each ModelCheckpoint of the run has had
         self.about: dict[str, Any] = {}
         self.unstepped: list[Any] = []  # under manual optimization, the optimizers with gradients from after their step
         self.epoch_start: States = {}

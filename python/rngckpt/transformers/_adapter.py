@@ -150,6 +150,7 @@ class TrainerAdapter:
 
         trainer = self._trainer
         self._saved = self.session.load(Beside(checkpoint), trainer.state.global_step, check)
+        self._checkpoints.follow(self._saved.entry.states if self._saved else {})
         place = self._place = place_of(self._saved) if self._saved else None
         if place is None:
             epoch, steps = divmod(trainer.state.global_step, self._plan[0])

@@ -12,11 +12,13 @@ from typing import Any
 
 import torch
 
+from .._base import tree
 from .._base.errors import Error, describe
 from .._base.patches import Patches
+from .._native.context import States
 from .._native.run import Policy, Trait, Weight
 from .._native.signals import Handler
-from .._runs import launch, traits
+from .._runs import folders, launch, traits
 from .._runs.launch import Launch
 from .._runs.own import OwnRun, directory_of_step, remove_other_steps
 from .._runs.traits import literal, sample, trait
@@ -25,6 +27,7 @@ from .._session.snapshot import Snapshot
 from .._session.stores import MANIFEST_FILE, InDirectory
 from . import _compat
 
+_FOLDER = "rngckpt.trainer.folder"
 _SETTINGS = """world_size seed data_seed num_train_epochs max_steps per_device_train_batch_size learning_rate
     gradient_accumulation_steps weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm lr_scheduler_type
     lr_scheduler_kwargs warmup_steps warmup_ratio optim optim_args label_smoothing_factor fp16 bf16
@@ -75,6 +78,7 @@ class Checkpoints:
         self.is_given = False  # the script has asked for a resume
         self._trainer, self._session, self._snapshot = trainer, session, snapshot
         self._trial, self._patches = trial, patches
+        self._folder, self._resumed_from = trainer.args.output_dir, list[str]()
         self._is_aside = False
         self._saved_step = -1
         _compat.hook_saves(patches, trainer, self._around_save, self._complete)
@@ -99,6 +103,7 @@ class Checkpoints:
 
         own = self.run.find(describe_run, bool(given), None, lambda _: None)
         self._saved_step = _step_of(own) if own else -1
+        self._resumed_from = [os.path.basename(own)] if own else []
         return own or given
 
     @staticmethod
@@ -120,9 +125,22 @@ class Checkpoints:
         if not self._is_aside:
             self._add_states(directory)
 
+    def _snapshot_with_folder(self) -> Snapshot:
+        snapshot = self._snapshot()
+        snapshot.states[_FOLDER] = tree.KIND, tree.encode(os.path.abspath(self._folder))
+        return snapshot
+
+    def follow(self, states: States) -> None:
+        """Collective. The run's checkpoints go on in its first start's folder."""
+        if self.run.resumed and _FOLDER in states:
+            folder = folders.chosen(self._session, tree.decode(states[_FOLDER][1]), self._folder, self._resumed_from)
+            if folder != self._folder:
+                self._folder = folder
+                _compat.save_into(self._patches, self._trainer, folder)
+
     def _add_states(self, directory: str) -> bool:
         step, store = self._trainer.state.global_step, InDirectory(os.path.abspath(directory), self.run.record)
-        if is_saved := self._session.try_save(store, step, self._snapshot):
+        if is_saved := self._session.try_save(store, step, self._snapshot_with_folder):
             self._saved_step = step
             self.run.saved()
         return is_saved

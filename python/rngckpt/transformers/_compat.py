@@ -144,6 +144,10 @@ def hook_saves(patches: Patches, trainer: Any, around: Function, complete: Calla
     patches.wrap(trainer, "_save_rng_state", save_rng_state)
 
 
+def save_into(patches: Patches, trainer: Any, parent: str) -> None:
+    patches.skip(trainer, "_get_output_dir", parent)
+
+
 def skip_saves(patches: Patches, trainer: Any) -> None:
     patches.skip(trainer, "_save_checkpoint")
 
@@ -158,7 +162,7 @@ def saving_into(patches: Patches, trainer: Any, parent: str) -> Iterator[None]:
     never = type(trainer.args.save_strategy)("no")
     settings = {"save_strategy": never, "save_only_model": False, "save_total_limit": None, "push_to_hub": False}
     with Patches(patches.guard) as aside:
-        aside.skip(trainer, "_get_output_dir", parent)
+        save_into(aside, trainer, parent)
         for name, value in settings.items():
             assign_item(vars(trainer.args), name, value, aside)
         yield

@@ -1,0 +1,78 @@
+"""What a launch remembers of the loggers that it has made.
+
+A logger is known by the name that the script asked for, less dates and the like, and by its turn among those of that
+name in its process.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import hashlib
+import json
+import multiprocessing
+import os
+import re
+import socket
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from .._base import files
+from .._base.errors import Error
+from .._native.run import policy
+from .._runs import launch
+from .._session.logs import Record, Stream
+
+Value = TypeVar("Value")
+
+# As in the folders that torch and Trainer make up.
+_MOMENT = re.compile(rf"[A-Z][a-z]{{2}}\d\d_\d\d-\d\d-\d\d(_{re.escape(socket.gethostname())})?")
+
+_turns: collections.Counter[tuple[str, str]] = collections.Counter()
+
+
+def is_on() -> bool:
+    """Only a program that uses torch resumes by itself."""
+    with contextlib.suppress(Error):  # a script that trains meets it again, and reports it
+        is_wanted = os.environ.get("RNGCKPT_DISABLE", "0") in ("", "0") and "torch" in sys.modules
+        return is_wanted and policy().resumes and bool(launch.current())
+    return False
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    return files.local_path(path) or os.fspath(path)
+
+
+class Entry(Generic[Value]):
+    """`earlier` is what an earlier start has kept, or None."""
+
+    def __init__(self, *names: object) -> None:
+        self._folder = launch.current().folder
+        masked = (launch.mask(_MOMENT.sub("*", str(each))) for each in names)  # type: ignore[attr-defined]
+        key = ascii([multiprocessing.current_process().name, *masked])
+        _turns[self._folder, key] += 1
+        key += str(_turns[self._folder, key])
+        self._path = os.path.join(self._folder, "logs", hashlib.sha256(key.encode()).hexdigest()[:32] + ".json")
+        self._identifier = os.urandom(8).hex()
+        self.earlier: Value | None = None
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            self._identifier, self.earlier = json.loads(Path(self._path).read_bytes())
+
+    def keep(self, value: Value) -> None:
+        """If that fails, the next start only logs as it would without us."""
+        with contextlib.suppress(OSError):
+            files.replace(self._path, lambda file: file.write(json.dumps([self._identifier, value]).encode()))
+
+    def first(self, value: Value) -> Value:
+        """The value that the first start had."""
+        if self.earlier is None:
+            self.keep(value)
+        return value if self.earlier is None else self.earlier
+
+    def stream(self, read: Callable[[], Iterable[Record]]) -> Stream:
+        def read_if_same_run() -> Iterator[Record]:
+            yield from read() if launch.current().folder == self._folder else ()
+
+        return Stream(self._identifier, None if self.earlier is None else read_if_same_run)
