@@ -12,6 +12,7 @@ import os
 import random
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from torch.utils.data import DataLoader, Subset
 import cases
 import datasets_that_draw as data
 import ranks
+from rngckpt._base import memory
 from rngckpt._runs import launch
 from rngckpt.lightning import RNGCheckpoint
 
@@ -447,6 +449,30 @@ def test_a_full_disk_costs_one_warning():
     assert outcome.result == uninterrupted(on_a_full_disk, size=2)
     assert_says(outcome, "No space left")
     assert own_checkpoints() == []
+
+
+@pytest.mark.parametrize("is_short", [False, True])
+def test_a_periodic_save_holds_its_own_step_while_training_goes_on_and_a_failed_one_leaves_it(is_short):
+    def on_a_slow_disk_that_fills():
+        save, threads = torch.save, []
+
+        def slowly(checkpoint, file):
+            threads.append(threading.current_thread())
+            Path("blocked").write_text(str(threads[0] is threading.main_thread()))
+            while not is_short and World.steps == checkpoint["global_step"]:
+                time.sleep(0.01)
+            save(checkpoint, file)
+            if threads[1:]:
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+        torch.save = slowly if World.stop_at else save
+        if is_short:
+            memory.available = lambda: 1000
+        return seen(fit(enable_checkpointing=False))
+
+    assert_says(start(on_a_slow_disk_that_fills, 11, RNGCKPT_EVERY="3steps"), "No space left")
+    assert Path("blocked").read_text() == str(is_short)
+    assert start(on_a_slow_disk_that_fills)[:2] == (uninterrupted(on_a_slow_disk_that_fills), STEPS - 3)
 
 
 def test_a_directory_that_cannot_be_made_costs_no_job():

@@ -59,13 +59,13 @@ def _line(text: str) -> str:
     return "rng-ckpt: " + "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def say(text: str) -> None:
-    print(_line(text) + "\n", end="", file=sys.stderr, flush=True)
+def say(text: str, lead: str = "") -> None:
+    print(lead + _line(text) + "\n", end="", file=sys.stderr, flush=True)
 
 
 def say_verdict(text: str, fine: bool) -> None:
     """The line is the same either way. A bad one also goes to whatever records warnings."""
-    say(text)
+    say(text, "\n")  # it comes during training, when a progress bar may have left its line open
     if not fine:
         warnings.showwarning(ResumeWarning(_line(text)), ResumeWarning, "rngckpt", 0, io.StringIO(), line="")
 

@@ -6,7 +6,7 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Optional
 
@@ -14,7 +14,7 @@ from .._base import files
 from .._base.errors import Error, describe, say
 from .._native.context import Context
 from .._native.run import Policy, Run, Stage, Trait
-from .._session import logs
+from .._session import background, logs
 from .._session.session import Session
 from . import launch
 from .launch import Launch
@@ -22,6 +22,7 @@ from .schedule import Schedule
 
 _REHEARSAL_STEP = 3
 
+Rest = Optional[Callable[[], None]]
 LostOutput = Callable[[str], Optional[str]]
 
 
@@ -110,19 +111,35 @@ class OwnRun:
             say(f"starting afresh: {why}")
         return run.checkpoint, None
 
-    def write(self, write: Callable[[str], object], records: bool = False) -> None:
-        """Collective. `write` stores a checkpoint at `path`, which it `records` or not. A failure costs a warning."""
-        began = time.monotonic()
+    def write(self, write: Callable[[str], Rest], records: bool = False) -> None:
+        """Collective. `write` stores a checkpoint at `path`, which it `records` or not. A failure costs a warning.
+
+        It may return the rest of its work, which is then done in the background.
+        """
+        began, record = time.monotonic(), self.record
+
+        def finish(rest: Rest) -> None:
+            with self._warning_of_failure():
+                if rest:
+                    rest()
+                if record and not records:
+                    self._session.record(record)
+
+        background.wait()
+        with self._warning_of_failure():
+            rest = write(str(self.path))
+            background.start(lambda: finish(rest)) if rest else finish(None)
+        self._session.all(True)  # no rank may exit before the file is written
+        self.schedule.saved(self._step(), time.monotonic() - began)
+
+    @contextlib.contextmanager
+    def _warning_of_failure(self) -> Iterator[None]:
         try:
-            write(str(self.path))
-            if self.record and not records:
-                self._session.record(self.record)
+            yield
         except Exception as error:
             if not self._warned:
                 self._warned = True
                 self._session.warn(f"no checkpoint could be stored in {self.path}", describe(error), any_rank=True)
-        self._session.all(True)  # no rank may exit before the file is written
-        self.schedule.saved(self._step(), time.monotonic() - began)
 
     def started(self) -> None:
         """Call it on every rank, once the loop stands at its first step."""

@@ -22,6 +22,7 @@ from .._base.errors import Error, warn
 from .._native import process, signals
 from .._native.run import Policy
 from .._native.signals import Handler
+from . import background
 from .session import Session
 
 _DUE = 1  # the event that a periodic checkpoint is due; bit N stands for signal N
@@ -44,8 +45,8 @@ class Run(Protocol):
 class Loop(Protocol):
     """How a framework saves and ends."""
 
-    def save_own(self) -> bool:
-        """Collective. Save into the job's directory, and return whether every rank's states are stored."""
+    def save_own(self, in_background: bool) -> bool:
+        """Collective. Save into the job's directory, and return whether every rank's states are in the checkpoint."""
 
     def save_for_stop(self) -> bool:
         """The same, but where the script would look."""
@@ -71,6 +72,7 @@ class Boundary:
         self.is_active = False
         self.is_agreeing = True
         self._session, self._asked, self._run, self._loop = session, policy.asked, run, loop
+        self._is_rehearsal = policy.rehearsal
         self._events = 0  # agreed, and not yet acted on
         self._signalled = self._owns_sigterm = self._terminating = False
         self._step_began, self._shortest_step = time.monotonic(), math.inf
@@ -163,7 +165,7 @@ class Boundary:
         self._signalled |= events > _DUE
         self._terminating |= terminated
         with hold:
-            is_saved = self._loop.save_own()
+            is_saved = self._loop.save_own(in_background=not (events > _DUE or ends or self._is_rehearsal))
             self._postponer.deliver(events)
             if ends:
                 self._end(self._loop.terminated(), is_saved and not is_last)
@@ -213,6 +215,7 @@ class Boundary:
 
     def leave(self) -> NoReturn:
         """Closing the context has the job requeued, where that is due."""
+        background.wait()
         ending, self._ending, self.is_active = self._ending, None, False
         assert ending is not None
         if ending.code and (context := process.this().context):
@@ -227,4 +230,5 @@ class Boundary:
         try:
             yield
         finally:
+            background.wait()
             self.leave_if_beyond()

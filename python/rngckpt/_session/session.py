@@ -17,10 +17,10 @@ from .._generators.group import Generators
 from .._native import library, process, signals
 from .._native.context import Context, Digest, States
 from .._native.run import Run
-from . import restoring
+from . import background, restoring
 from .part import Part, Transaction
 from .snapshot import PLACE, Saved, Snapshot, unpack
-from .stores import InShards, Store, checked_step
+from .stores import InDirectory, InShards, Store, checked_step
 
 AT_SAVE = "a resume from this checkpoint is not exact"
 AT_RESUME = "this resume is not exact"
@@ -176,6 +176,7 @@ class Session:
         return Snapshot(self.generators(), self.parts)
 
     def save(self, store: Store, step: Any, capture: Callable[[], Snapshot] | None = None) -> None:
+        background.wait()
         with self._collective() as context:
             number, digests = 0, {}
             with self._locally(context):
@@ -210,7 +211,7 @@ class Session:
         except Error as error:
             self.warn("the job's record will not know of this checkpoint", str(error), once=True)
 
-    def complete(self, store: InShards) -> None:
+    def complete(self, store: InDirectory | InShards) -> None:
         """Not collective."""
         with process.this().lock, self._recording():
             if self.ranks.is_first():

@@ -94,16 +94,23 @@ class Beside(Store):
 
 
 class InDirectory(Beside):
-    """In the directory of a run's checkpoint, which is on that run's record from then on."""
+    """In the directory of a run's checkpoint, which is on that run's record from then on.
 
-    def __init__(self, path: str, run: Run | None) -> None:
+    If the checkpoint `is_unfinished`, the manifest is written only by `Session.complete`.
+    """
+
+    def __init__(self, path: str, run: Run | None, is_unfinished: bool = False) -> None:
         super().__init__(path)
-        self._run, self.text = run, ""
+        self._run, self.text, self._is_unfinished = run, "", is_unfinished
 
     def write(self, context: Context, step: int) -> None:
         self.text = context.save_memory(step, self._run)
 
     def finish(self, context: Context, values: dict[str, bytes]) -> None:
+        if not self._is_unfinished:
+            self.complete(context)
+
+    def complete(self, context: Context) -> None:
         with failing_to(f"write into {self._path}"):
             write_manifest(self._path, self.text)
         context.record(self._encoded, self._run)

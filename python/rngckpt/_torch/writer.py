@@ -5,6 +5,7 @@ Lightning 2.2 writes in place, later releases copy from $TMPDIR, and none calls 
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -29,9 +30,12 @@ def plugin_of(strategy: Any) -> Any:
     return plugin
 
 
-def install(patches: Patches, strategy: Any, package: Any) -> None:
+def is_stock(strategy: Any, package: ModuleType) -> bool:
     """A plugin of the user's own is left to write as it likes."""
-    plugin = plugin_of(strategy)
     stock = package.plugins.TorchCheckpointIO.save_checkpoint
-    if getattr(plugin.save_checkpoint, "__func__", None) is stock:
-        patches.wrap(plugin, "save_checkpoint", _write)
+    return getattr(plugin_of(strategy).save_checkpoint, "__func__", None) is stock
+
+
+def install(patches: Patches, strategy: Any, package: ModuleType) -> None:
+    if is_stock(strategy, package):
+        patches.wrap(plugin_of(strategy), "save_checkpoint", _write)

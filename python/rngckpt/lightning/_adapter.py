@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,14 @@ from .._base.risks import Inexact, Reason
 from .._base.versions import note_untested
 from .._native import process
 from .._native.run import policy
-from .._runs.own import OwnRun, directory_of_step, remove_other_steps
+from .._runs.own import OwnRun, Rest, directory_of_step, remove_other_steps
 from .._session.session import AT_SAVE, Session
 from .._session.snapshot import Saved, Snapshot
 from .._session.stores import MANIFEST, MANIFEST_FILE, RANK_DATA, InShards, Inside
 from .._torch import writer
 from .._torch.objects import part as objects
 from .._torch.ranks import Ranks
+from .._torch.staging import Stage
 from . import _edits, _folders, _hooks, _outputs
 from ._choice import Choice
 from ._compat import Loops
@@ -50,6 +52,8 @@ class LightningAdapter:
         self.patches = Patches(self.guard)  # until the fit ends
         self.lasting = Patches(self.guard)
         self.stops: Stops | None = None
+        self._stage = Stage()
+        self.patches.callback(self._stage.clear)
         self._choice: Choice | None = None
         self._path: Any = None  # of the checkpoint that is being saved
         self._shards: InShards | None = None  # and its store, if it is a directory
@@ -143,14 +147,14 @@ class LightningAdapter:
         snapshot.states[_folders.NAME] = _folders.written(self.observer, hook, self._path)
         return snapshot
 
-    def save_own(self, finished: bool = False) -> str | None:
-        """Collective. Return the checkpoint's path.
+    def save_own(self, in_background: bool, finished: bool = False) -> str | None:
+        """Collective. Return the checkpoint's path, if it has been written.
 
         It is not `trainer.save_checkpoint`, whose barrier the other ranks would wait at after a failure.
         """
         trainer, loops, written = self.trainer, self.observer.loops, list[str]()
 
-        def write(path: str) -> None:
+        def write(path: str) -> Rest:
             with self.session.generators().preserved():
                 checkpoint = loops.dump()
             if trainer.is_global_zero and finished:
@@ -158,8 +162,14 @@ class LightningAdapter:
             if loops.saves_directories():
                 trainer.strategy.save_checkpoint(checkpoint, path)
             elif trainer.is_global_zero:
-                writer.plugin_of(trainer.strategy).save_checkpoint(checkpoint, path)
+                save = writer.plugin_of(trainer.strategy).save_checkpoint
+                self._stage.begin()
+                may_wait = in_background and writer.is_stock(trainer.strategy, loops.package)
+                if may_wait and (copy := self._stage.copied(checkpoint)):
+                    return functools.partial(save, copy, path)
+                save(checkpoint, path)
             written.append(self._path or path)
+            return None
 
         def write_directory(parent: str) -> None:
             directory = f"{directory_of_step(parent, trainer.global_step)}-{os.urandom(4).hex()}"  # rank 0's counts
@@ -186,7 +196,7 @@ class LightningAdapter:
             with contextlib.suppress(Error):
                 place = Hook(_hooks.BETWEEN_EPOCHS)
                 observer.stopping_at = observer.capture(place, finished=True) if done else observer.snapshot(place)
-                self.save_own(done)
+                self.save_own(False, done)
             observer.stopping_at, self.entries = None, {}
         self.run.close()
 

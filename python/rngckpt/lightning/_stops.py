@@ -29,7 +29,7 @@ class Saver(Protocol):
     entries: dict[str, object]  # of the last save, while the loop is held where it was made
     lasting: Patches
 
-    def save_own(self) -> str | None: ...
+    def save_own(self, in_background: bool) -> str | None: ...
 
     def finish(self, signalled: bool) -> None: ...
 
@@ -119,8 +119,8 @@ class Stops:
 
     # ---- How.
 
-    def save_own(self) -> bool:
-        self._path = self._saver.save_own()
+    def save_own(self, in_background: bool) -> bool:
+        self._path = self._saver.save_own(in_background)
         return bool(self._saver.entries)
 
     def save_for_stop(self) -> bool:

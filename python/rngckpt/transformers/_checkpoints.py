@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
+import shutil
 import signal
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,19 +16,22 @@ import torch
 
 from .._base import tree
 from .._base.errors import Error, describe
-from .._base.patches import Patches
+from .._base.patches import Function, Patches
 from .._native.context import States
 from .._native.run import Policy, Trait, Weight
 from .._native.signals import Handler
 from .._runs import folders, launch, traits
 from .._runs.launch import Launch
-from .._runs.own import OwnRun, directory_of_step, remove_other_steps
+from .._runs.own import OwnRun, Rest, directory_of_step, remove_other_steps
 from .._runs.traits import literal, sample, trait
+from .._session import background
 from .._session.session import Session
 from .._session.snapshot import Snapshot
 from .._session.stores import MANIFEST_FILE, InDirectory
+from .._torch.staging import Stage
 from . import _compat
 
+_UNFINISHED = "unfinished"
 _FOLDER = "rngckpt.trainer.folder"
 _SETTINGS = """world_size seed data_seed num_train_epochs max_steps per_device_train_batch_size learning_rate
     gradient_accumulation_steps weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm lr_scheduler_type
@@ -36,7 +41,7 @@ _OF_THIS_START = re.compile(r".*(token|_dir|run_name|local_rank|resume_from_chec
 
 
 def _step_of(directory: Any) -> int:
-    found = re.fullmatch(r"checkpoint-(\d+)", Path(directory).name)
+    found = re.fullmatch(r"checkpoint-(\d+)(-again)?", Path(directory).name)
     return int(found[1]) if found else -1
 
 
@@ -79,6 +84,8 @@ class Checkpoints:
         self._trainer, self._session, self._snapshot = trainer, session, snapshot
         self._trial, self._patches = trial, patches
         self._folder, self._resumed_from = trainer.args.output_dir, list[str]()
+        self._stage = Stage()
+        patches.callback(self._stage.clear)
         self._is_aside = False
         self._saved_step = -1
         _compat.hook_saves(patches, trainer, self._around_save, self._complete)
@@ -123,7 +130,7 @@ class Checkpoints:
 
     def _complete(self, directory: str) -> None:
         if not self._is_aside:
-            self._add_states(directory)
+            self._add_states(InDirectory(os.path.abspath(directory), self.run.record))
 
     def _snapshot_with_folder(self) -> Snapshot:
         snapshot = self._snapshot()
@@ -138,8 +145,8 @@ class Checkpoints:
                 self._folder = folder
                 _compat.save_into(self._patches, self._trainer, folder)
 
-    def _add_states(self, directory: str) -> bool:
-        step, store = self._trainer.state.global_step, InDirectory(os.path.abspath(directory), self.run.record)
+    def _add_states(self, store: InDirectory) -> bool:
+        step = self._trainer.state.global_step
         if is_saved := self._session.try_save(store, step, self._snapshot_with_folder):
             self._saved_step = step
             self.run.saved()
@@ -147,27 +154,66 @@ class Checkpoints:
 
     # ---- Ours.
 
-    def save_own(self) -> bool:
+    def save_own(self, in_background: bool = False) -> bool:
         self._saved_step = -1
-
-        def write(parent: str) -> None:
-            directory, failure = directory_of_step(parent, self._trainer.state.global_step), None
-            self._is_aside = True
-            try:
-                with self._session.generators().preserved(), _compat.saving_into(self._patches, self._trainer, parent):
-                    _compat.save_checkpoint(self._trainer, self._trial)
-            except Exception as error:
-                failure = describe(error)
-            finally:
-                self._is_aside = False
-            if not (self._session.all(failure is None) and self._add_states(directory)):
-                raise Error(failure or "another rank could not write its part")
-            if self.run.record:
-                remove_other_steps(directory)
-
         if self.run.path and not self._session.guard.off:
-            self.run.write(write, records=True)
+            self.run.write(functools.partial(self._write_own, in_background), records=True)
         return self._saved_step >= 0
+
+    def _write_own(self, in_background: bool, parent: str) -> Rest:
+        """It is written apart, since the last good checkpoint may be of the same step."""
+        trainer, apart, failure = self._trainer, os.path.join(parent, _UNFINISHED), None
+        deferred: list[Callable[[], object]] = []
+        self._is_aside = True
+        self._stage.begin()
+        try:
+            with self._session.generators().preserved(), _compat.saving_into(self._patches, trainer, apart) as aside:
+                if in_background and self.run.record:
+                    _compat.defer_large_files(aside, trainer, functools.partial(self._defer, apart, deferred))
+                _compat.save_checkpoint(trainer, self._trial)
+        except Exception as error:
+            failure = describe(error)
+        finally:
+            self._is_aside = False
+        written = InDirectory(directory_of_step(apart, trainer.state.global_step), self.run.record, is_unfinished=True)
+        if not (self._session.all(failure is None) and self._add_states(written)):
+            if self.run.record:
+                shutil.rmtree(apart, ignore_errors=True)
+            raise Error(failure or "another rank could not write its part")
+        finish = functools.partial(self._finish_own, written, deferred)
+        if self.run.record and not deferred:
+            finish()
+        return finish if deferred else None
+
+    def _defer(
+        self, folder: str, deferred: list[Callable[[], object]], write: Function, /, *args: object, **kwargs: object
+    ) -> None:
+        is_ours = len(args) == 2 and isinstance(args[0], dict) and str(args[1]).startswith(folder)
+        if is_ours and (copy := self._stage.copied(args[0])):
+            deferred.append(functools.partial(write, copy, args[1], **kwargs))
+        else:
+            write(*args, **kwargs)
+
+    def _finish_own(self, written: InDirectory, deferred: list[Callable[[], object]]) -> None:
+        """On rank 0."""
+        source = Path(str(written.directory))
+        target = source.parents[1] / source.name
+        target = target.with_name(f"{target.name}-again") if (target / MANIFEST_FILE).exists() else target
+        try:
+            for write in deferred:
+                write()
+            shutil.rmtree(target, ignore_errors=True)
+            source.rename(target)
+            store = InDirectory(str(target), self.run.record)
+            store.check()
+            store.text = written.text
+            self._session.complete(store)
+        finally:
+            shutil.rmtree(source.parent, ignore_errors=True)
+            if (target / MANIFEST_FILE).exists():
+                remove_other_steps(str(target))
+            else:
+                self._saved_step = -1
 
     def save_for_stop(self) -> bool:
         """Into the output folder, if the script keeps whole checkpoints there."""
@@ -194,7 +240,8 @@ class Checkpoints:
     def finish(self, is_done: bool) -> None:
         """A run counts as finished only with a checkpoint of its last step."""
         step = self._trainer.state.global_step
-        if not self.run.schedule.is_off and self._saved_step != step and not self.policy.rehearsal:
+        background.wait()
+        if not (self.run.schedule.is_off or self.policy.rehearsal or self._session.all(self._saved_step == step)):
             self.save_own()
         with contextlib.suppress(Error):
             if self.run.path and is_done and self._saved_step == step:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import inspect
 import os
 import sys
@@ -152,12 +153,22 @@ def skip_saves(patches: Patches, trainer: Any) -> None:
     patches.skip(trainer, "_save_checkpoint")
 
 
+def defer_large_files(patches: Patches, trainer: Any, defer: Function) -> None:
+    """`defer` gets the function that writes, the contents and the path. A subclass may read its files back."""
+    stock, names = _loop_module().Trainer, ("_save_checkpoint", "_save", "save_model", "_save_optimizer_and_scheduler")
+    is_stock = all(getattr(type(trainer), name) is getattr(stock, name) for name in names)
+    if is_stock and not (trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled):
+        patches.wrap(sys.modules["torch"], "save", defer)
+        patches.wrap(importlib.import_module("safetensors.torch"), "save_file", defer)
+        patches.wrap(importlib.import_module("transformers.modeling_utils"), "safe_save_file", defer)
+
+
 def save_checkpoint(trainer: Any, trial: Any) -> None:
     theirs(trainer._save_checkpoint, trainer.model_wrapped, trial)
 
 
 @contextlib.contextmanager
-def saving_into(patches: Patches, trainer: Any, parent: str) -> Iterator[None]:
+def saving_into(patches: Patches, trainer: Any, parent: str) -> Iterator[Patches]:
     """A whole checkpoint, which is neither rotated, nor uploaded, nor taken for the best."""
     never = type(trainer.args.save_strategy)("no")
     settings = {"save_strategy": never, "save_only_model": False, "save_total_limit": None, "push_to_hub": False}
@@ -165,4 +176,4 @@ def saving_into(patches: Patches, trainer: Any, parent: str) -> Iterator[None]:
         save_into(aside, trainer, parent)
         for name, value in settings.items():
             assign_item(vars(trainer.args), name, value, aside)
-        yield
+        yield aside
