@@ -9,7 +9,8 @@ export OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo MASTER_ADDR=127.0.0.1
 
 all_wait_or_have_ended() { [[ -e waiting-0 && -e waiting-1 && -e waiting-2 ]] || job_has_ended "$id"; }
 
-# is_exact KIND OPTION...: the uninterrupted run and the control, which goes on from the same files, have no flag.
+# is_exact NAME OPTION...: the uninterrupted run and the control, which goes on from the same files, have no flag.
+# $control names the control's script, if NAME does not resume without the flag.
 is_exact() {
     mkdir flag && cd flag || return
     id=$(submit -N3 --rng-ckpt "srun python $script $* dies=11 || { scontrol requeue \$SLURM_JOB_ID; sleep 60; }")
@@ -24,7 +25,7 @@ is_exact() {
 
     cd .. && mkdir whole
     srun -N3 --chdir=whole python "$script" "$@" >whole.out 2>&1
-    srun -N3 --chdir=control python "$script" "$@" "style='resumes'" >control.out 2>&1
+    srun -N3 --chdir=control python "$script" "${control:-$1}" "${@:2}" >control.out 2>&1
     expect "$(<flag/result)" "$(<whole/result)"
     [[ -s control/result && $(<control/result) != "$(<whole/result)" ]]
 }
@@ -41,10 +42,12 @@ is_exact() {
 # bats test_tags=full
 @test "a Fabric script" { is_exact fabric every=4; }
 
-@test "a Trainer script that names no checkpoint" { is_exact trainer every=4; }
+@test "a Trainer script that names no checkpoint" { control=trainer_with_last_checkpoint is_exact trainer every=4; }
 
 # bats test_tags=full
-@test "a Lightning script under ModelParallelStrategy that names no checkpoint" { is_exact lightning every=4; }
+@test "a Lightning script under ModelParallelStrategy that names no checkpoint" {
+    control=lightning_with_last_checkpoint is_exact lightning every=4
+}
 
 # bats test_tags=full
 @test "the stop signal requeues a plain script, which goes on from its own last checkpoint" {

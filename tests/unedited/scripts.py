@@ -1,6 +1,6 @@
-"""Training scripts as people write them. None names rng-ckpt. As a program: scripts.py KIND [OPTION=VALUE...]
+"""Training scripts as people write them. None names rng-ckpt. As a program: scripts.py NAME [OPTION=VALUE...]
 
-Each resumes from its own last checkpoint in the working directory, and returns a digest of how it ended.
+Each returns a digest of how it ended. A script that only one test file runs is in that file.
 """
 
 import ast
@@ -21,6 +21,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler
 
 BATCH = 4
+NOISE = np.random.default_rng(0)
 
 
 class Killed(BaseException):
@@ -37,12 +38,11 @@ class Options:
     every: int = 0  # steps between saves; 0 saves at each epoch's end
     accumulate: int = 1
     dies: Optional[int] = None  # after this step, or if negative right after the save of that step
-    style: str = ""  # words that the scripts below look for
-
-    def has(self, word):
-        return word in self.style.split()
+    signal: Optional[tuple[int, int]] = None  # a step, and the signal that the last rank gets after it
 
     def passed(self, step, saved=False):
+        if self.signal and self.signal[0] == step and rank() == size() - 1:
+            os.kill(os.getpid(), self.signal[1])
         if self.dies == (-step if saved else step):
             if __name__ != "__main__":
                 raise Killed
@@ -90,12 +90,10 @@ class Net(torch.nn.Module):
         return {"loss": (self.last(hidden) - x.sum(1, keepdim=True)).pow(2).mean()}
 
 
-def loaders(options, distribute=True, make=DataLoader):
+def loaders(options, distribute=True, make=DataLoader, **shared):
     data = Points(options.batches * BATCH * size())
     order = {"sampler": DistributedSampler(data)} if distribute and size() > 1 else {"shuffle": True}
-    shared = {"num_workers": options.workers, "persistent_workers": options.persistent}
-    if options.has("generator"):
-        shared["generator"] = torch.Generator().manual_seed(5)
+    shared |= {"num_workers": options.workers, "persistent_workers": options.persistent}
     return make(data, BATCH, **order, **shared), DataLoader(Points(2 * BATCH * size() + 1), 5 * size(), **shared)
 
 
@@ -117,120 +115,88 @@ def write(state, path="last.pt"):
     os.replace("partial.pt", path)
 
 
-def plain(options):
-    """In the manner of PyTorch's ImageNet example: rank 0 saves, and all ranks load."""
-    net = Net()
-    seed(100 + rank())
-    rng = np.random.default_rng(rank())
-    model = DistributedDataParallel(net) if size() > 1 and not options.has("wraps-late") else net
-    optimizer = torch.optim.Adam(net.parameters(), lr=0.01)
-    if options.has("weights-only"):
-        optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
-    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 1.0 if options.has("weights-only") else 0.8)
-    first = step = 0
-    state = torch.load("last.pt") if os.path.exists("last.pt") and not options.has("never-loads") else None
-    if state:
-        net.load_state_dict(state["model"])
-        if not options.has("weights-only"):
-            optimizer.load_state_dict(state["optimizer"])
-        if not options.has("forgets-scheduler"):
-            scheduler.load_state_dict(state["scheduler"])
-        first, step = state["epoch"] - options.has("repeats-epoch"), state["step"]
-    if size() > 1 and options.has("wraps-late"):
-        model = DistributedDataParallel(net)
-    if options.has("stateful"):
-        from torchdata.stateful_dataloader import StatefulDataLoader
+class Training:
+    """In the manner of PyTorch's ImageNet example: rank 0 saves `parts`, and all ranks load them."""
 
-        train, validation = loaders(options, make=StatefulDataLoader)
-        if state:
-            train.load_state_dict(state["loader"])
-    else:
-        train, validation = loaders(options)
-    scale = torch.rand(1) if options.has("draws-in-set-up") else 1
-    if options.has("validates-first"):
-        validate(model, validation)
+    def __init__(self, options, optimizer=torch.optim.Adam, decay=0.8):
+        self.options, self.step = options, 0
+        self.model = self.net = Net()
+        seed(100 + rank())
+        NOISE.bit_generator.state = np.random.PCG64(rank()).state
+        self.optimizer = optimizer(self.net.parameters(), lr=0.01)
+        self.scheduler = torch.optim.lr_scheduler.StepLR(self.optimizer, 1, decay)
+        self.parts = {"model": self.net, "optimizer": self.optimizer, "scheduler": self.scheduler}
 
-    def save(epoch):
+    def wrapped(self):
+        self.model = DistributedDataParallel(self.net) if size() > 1 else self.net
+        return self
+
+    def load(self):
+        """Returns the epochs that are left."""
+        if not os.path.exists("last.pt"):
+            return range(self.options.epochs)
+        state = torch.load("last.pt")
+        for name, part in self.parts.items():
+            part.load_state_dict(state[name])
+        self.step = state["step"]
+        return range(state["epoch"], self.options.epochs)
+
+    def save(self, epoch):
         if rank() == 0:
-            parts = {"model": net, "scheduler": scheduler} | ({"loader": train} if options.has("stateful") else {})
-            parts |= {} if options.has("weights-only") else {"optimizer": optimizer}
-            write({name: each.state_dict() for name, each in parts.items()} | {"epoch": epoch, "step": step})
-        if size() > 1 and (options.has("barrier") or (options.dies or 0) < 0):
+            write({name: each.state_dict() for name, each in self.parts.items()} | {"epoch": epoch, "step": self.step})
+        if size() > 1 and (self.options.dies or 0) < 0:
             dist.barrier()
-        options.passed(step, saved=True)
+        self.options.passed(self.step, saved=True)
 
-    for epoch in range(first, options.epochs):
-        if options.has("new-loaders"):
-            train, validation = loaders(options)
-        if options.has("seeds-each-epoch"):
-            seed(1000 * epoch + rank())
-        shift = random.random() if options.has("draws-each-epoch") else 0
+    def train(self, epoch, loader, skip=0, scale=1, shift=0):
         if size() > 1:
-            train.sampler.set_epoch(epoch)
-        skip = step * options.accumulate - epoch * len(train) if options.has("skips") else 0
-        for index, batch in enumerate(train):
+            loader.sampler.set_epoch(epoch)
+        for index, batch in enumerate(loader):
             if index < skip:
                 continue
-            model(batch["x"] * scale + shift + rng.normal())["loss"].backward()
-            if (index + 1) % options.accumulate == 0:
-                optimizer.step()
-                optimizer.zero_grad()
-                step += 1
-                options.passed(step)
-                if options.every and step % options.every == 0:
-                    save(epoch)
-        if options.has("saves-first"):
-            scheduler.step()
-            save(epoch + 1)
-        if options.validate and not (rank() and options.has("rank-0-validates")):
-            validate(net if options.has("rank-0-validates") else model, validation)
-        if not options.has("saves-first"):
-            scheduler.step()
-            if not options.every:
-                save(epoch + 1)
-    if options.has("tests-last"):
-        validate(model, validation)
-    return ending(net)
+            self.model(batch["x"] * scale + shift + NOISE.normal())["loss"].backward()
+            if (index + 1) % self.options.accumulate == 0:
+                self.optimizer.step()
+                self.optimizer.zero_grad()
+                self.step += 1
+                self.options.passed(self.step)
+                if self.options.every and self.step % self.options.every == 0:
+                    self.save(epoch)
+
+    def epoch(self, epoch, loader, validation, **how):
+        self.train(epoch, loader, **how)
+        if self.options.validate and validation:
+            validate(self.model, validation)
+        self.scheduler.step()
+        if not self.options.every:
+            self.save(epoch + 1)
+
+    def fit(self, epochs, loader, validation, **how):
+        for epoch in epochs:
+            self.epoch(epoch, loader, validation, **how)
+        return ending(self.net)
 
 
-def loaderless(options):
-    """It draws its batches itself. With `fetches-ahead` it does so as nanoGPT does."""
-    net, data = Net(), Points(64).points
-    seed(100 + rank())
-    optimizer, first = torch.optim.AdamW(net.parameters()), 0
-    if os.path.exists("last.pt"):
-        state = torch.load("last.pt")
-        net.load_state_dict(state["model"])
-        optimizer.load_state_dict(state["optimizer"])
-        first = state["step"]
-    model = DistributedDataParallel(net) if size() > 1 else net
-    ahead = data[torch.randint(64, (BATCH,))] if options.has("fetches-ahead") else None
-    for step in range(first + 1, options.epochs * options.batches + 1):
-        optimizer.param_groups[0]["lr"] = 0.01 / step
-        loss = model(data[torch.randint(64, (BATCH,))] if ahead is None else ahead)["loss"]
-        ahead = None if ahead is None else data[torch.randint(64, (BATCH,))]
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        options.passed(step)
-        if step % options.every == 0 and rank() == 0:
-            write({"model": net.state_dict(), "optimizer": optimizer.state_dict(), "step": step})
-    return ending(net)
+def plain(options):
+    training = Training(options).wrapped()
+    return training.fit(training.load(), *loaders(options))
+
+
+def weights_only(options):
+    training = Training(options, torch.optim.SGD, decay=1.0).wrapped()
+    del training.parts["optimizer"]
+    return training.fit(training.load(), *loaders(options))
 
 
 def newest(pattern):
     return max(Path().glob(pattern), key=lambda path: int(path.name.rpartition("-")[2]), default=None)
 
 
-def accelerate(options):
+def accelerate(options, save_state=lambda accelerator: accelerator.save_state("partial"), epochs_back=0, **loading):
     """In the manner of Transformers' scripts without Trainer."""
     from accelerate import Accelerator, DataLoaderConfiguration
 
-    configuration = DataLoaderConfiguration(
-        use_stateful_dataloader=options.has("stateful"),
-        use_seedable_sampler=options.has("seedable"),
-        dispatch_batches=options.has("dispatches"),
-    )
+    configuration = DataLoaderConfiguration(**loading)
     accelerator = Accelerator(cpu=True, gradient_accumulation_steps=options.accumulate, dataloader_config=configuration)
     net = Net()
     seed(100 + rank())
@@ -242,11 +208,10 @@ def accelerate(options):
         accelerator.load_state(path)
         step = int(path.name.rpartition("-")[2])
     first, skip = divmod(step * options.accumulate, len(train))
-    first -= bool(path) and options.has("repeats-epoch")
+    first -= epochs_back if path else 0
 
     def save():
-        if not (rank() and options.has("main-saves")):
-            accelerator.save_state("partial")
+        save_state(accelerator)
         accelerator.wait_for_everyone()
         if rank() == 0:
             os.rename("partial", f"step-{step}")
@@ -254,7 +219,7 @@ def accelerate(options):
         options.passed(step, saved=True)
 
     for epoch in range(first, options.epochs):
-        skips = path and epoch == first and not options.has("stateful")
+        skips = path and epoch == first and not configuration.use_stateful_dataloader
         for batch in accelerator.skip_first_batches(train, skip) if skips else train:
             with accelerator.accumulate(model):
                 accelerator.backward(model(**batch)["loss"])
@@ -308,26 +273,21 @@ def fabric(options):
     return ending(net)
 
 
-def shard(net, mesh, tensor_parallel):
+def fully_shard(net, mesh):
     from torch.distributed.fsdp import fully_shard
-    from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-    if tensor_parallel:  # no parameter may be replicated, since the ranks' streams differ
-        net.norm, net.last.bias = torch.nn.Identity(), None
-        parallelize_module(net, mesh, {"first": ColwiseParallel(), "last": RowwiseParallel()})
-    else:
-        fully_shard(net.first, mesh=mesh)
-        fully_shard(net, mesh=mesh)
+    fully_shard(net.first, mesh=mesh)
+    fully_shard(net, mesh=mesh)
 
 
-def sharded(options):
+def sharded(options, before_batch=torch.optim.Adam.zero_grad):
     import torch.distributed.checkpoint as dcp
     from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
     from torch.distributed.device_mesh import init_device_mesh
 
     net = Net()
     seed(100 + rank())
-    shard(net, init_device_mesh("cpu", (size(),)), False)
+    fully_shard(net, init_device_mesh("cpu", (size(),)))
     optimizer = torch.optim.Adam(net.parameters(), lr=0.01)
     train, validation = loaders(options)
     step = 0
@@ -349,8 +309,7 @@ def sharded(options):
     for epoch in range(first, options.epochs):
         train.sampler.set_epoch(epoch)
         for batch in itertools.islice(train, skip if epoch == first else 0, None):
-            if not options.has("keeps-gradients"):
-                optimizer.zero_grad()
+            before_batch(optimizer)
             net(**batch)["loss"].backward()
             optimizer.step()
             step += 1
@@ -365,56 +324,56 @@ def sharded(options):
     return ending(net)
 
 
-def trainer(options):
-    """It names no checkpoint, unless it `resumes` as Transformers' examples do."""
+def trainer(options, checkpoint=None, **settings):
+    """It names no checkpoint. `settings` are TrainingArguments."""
     from transformers import Trainer, TrainerCallback, TrainingArguments
-    from transformers.trainer_utils import get_last_checkpoint
 
     class Watch(TrainerCallback):
         def on_step_end(self, args, state, control, **_):
-            if options.has(f"signal-{state.global_step}") and rank() == size() - 1:
-                os.kill(os.getpid(), 15 if options.has("terminated") else 10)
             options.passed(state.global_step)
 
+    settings = {"learning_rate": 0.01, "save_strategy": "steps" if options.every else "epoch"} | settings
     arguments = TrainingArguments(
         "out",
         use_cpu=True,
         num_train_epochs=options.epochs,
         per_device_train_batch_size=BATCH,
         gradient_accumulation_steps=options.accumulate,
-        learning_rate=0.01 * (1 + options.has("other-rate")),
-        save_strategy="no" if options.has("never-saves") else "steps" if options.every else "epoch",
         save_steps=options.every or 500,
         save_total_limit=2,
         eval_strategy="epoch" if options.validate else "no",
-        eval_on_start=options.has("validates-first"),
         logging_steps=4,
         dataloader_num_workers=options.workers,
         dataloader_persistent_workers=options.persistent,
         ddp_find_unused_parameters=False,
         disable_tqdm=True,
         report_to=[],
+        **settings,
     )
     data = {"train_dataset": Points(options.batches * BATCH * size()), "eval_dataset": Points(16 * size())}
     trainer = Trainer(Net(), arguments, **data, callbacks=[Watch()])
     seed(100 + rank())
     if __name__ == "__main__" or size() > 1:  # Trainer itself cannot load onto "cpu:0"
         torch.serialization.register_package(11, lambda _: None, lambda data, at: data if at[:4] == "cpu:" else None)
-    last = get_last_checkpoint("out") if options.has("resumes") and os.path.isdir("out") else None
-    trainer.train(resume_from_checkpoint=last)
+    trainer.train(resume_from_checkpoint=checkpoint)
     losses = [(each["step"], each["loss"]) for each in trainer.state.log_history if "loss" in each]
     return ending(trainer.model) + hashlib.sha256(repr(losses).encode()).hexdigest()
 
 
-def lightning(options):
-    """Under ModelParallelStrategy."""
+def trainer_with_last_checkpoint(options, **settings):
+    """As Transformers' examples resume."""
+    from transformers.trainer_utils import get_last_checkpoint
+
+    return trainer(options, get_last_checkpoint("out") if os.path.isdir("out") else None, **settings)
+
+
+def lightning(options, checkpoint=None, shard=fully_shard, mesh="data_parallel", saves=True, **strategy):
+    """Under ModelParallelStrategy, with all ranks along `mesh`. It names no checkpoint."""
     import lightning.pytorch as pl
     from lightning.fabric.plugins.environments import LightningEnvironment
 
     class Started(LightningEnvironment):
         creates_processes_externally = True
-
-    parallel = options.has("tensor-parallel")
 
     class Module(pl.LightningModule):
         def __init__(self):
@@ -422,7 +381,7 @@ def lightning(options):
             self.net = Net()
 
         def configure_model(self):
-            shard(self.net, self.device_mesh["tensor_parallel" if parallel else "data_parallel"], parallel)
+            shard(self.net, self.device_mesh[mesh])
             seed(100 + rank())
 
         def training_step(self, batch):
@@ -432,41 +391,37 @@ def lightning(options):
             self.net(**batch)
 
         def on_train_batch_end(self, *_):
-            if options.has(f"signal-{self.global_step}") and rank() == size() - 1:
-                os.kill(os.getpid(), 10)
             options.passed(self.global_step)
 
         def configure_optimizers(self):
             return torch.optim.Adam(self.parameters(), lr=0.01, foreach=False)
 
     os.environ["LOCAL_RANK"] = str(rank())
-    sizes = {"data_parallel_size": 1 if parallel else size(), "tensor_parallel_size": size() if parallel else 1}
-    strategy = pl.strategies.ModelParallelStrategy(**sizes, save_distributed_checkpoint=not options.has("one-file"))
+    sizes = {"data_parallel_size": 1, "tensor_parallel_size": 1, f"{mesh}_size": size()}
     every = {"every_n_train_steps": options.every} if options.every else {}
-    saves = (
-        []
-        if options.has("never-saves")
-        else [pl.callbacks.ModelCheckpoint("out", "step-{step}", auto_insert_metric_name=False, **every)]
-    )
+    saver = pl.callbacks.ModelCheckpoint("out", "step-{step}", auto_insert_metric_name=False, **every)
     trainer = pl.Trainer(
         accelerator="cpu",
         devices=size(),
-        strategy=strategy,
+        strategy=pl.strategies.ModelParallelStrategy(**sizes, **strategy),
         plugins=[Started()],
         max_epochs=options.epochs,
         accumulate_grad_batches=options.accumulate,
-        callbacks=saves,
-        enable_checkpointing=bool(saves),
+        callbacks=[saver] if saves else [],
+        enable_checkpointing=saves,
         limit_val_batches=2 * options.validate,
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    found = sorted(Path("out").glob("step-*"), key=os.path.getmtime) if options.has("resumes") else []
     module = Module()
-    trainer.fit(module, *loaders(options, distribute=False), ckpt_path=found[-1] if found else None)
+    trainer.fit(module, *loaders(options, distribute=False), ckpt_path=checkpoint)
     getattr(module.net, "reshard", lambda: None)()
     return ending(module)
+
+
+def lightning_with_last_checkpoint(options, **settings):
+    return lightning(options, max(Path("out").glob("step-*"), key=os.path.getmtime, default=None), **settings)
 
 
 def main():

@@ -44,9 +44,11 @@ def _rank(rank, function, options):
         return ending
 
 
-def start(function, options, size=1, flag=True, directory=".", restart=0, **variables):
-    environment = {"RNGCKPT_DIR": str(Path(directory, "job").absolute()), "RNGCKPT_DISABLE": str(int(not flag))}
-    environment |= {"SLURM_JOB_ID": "7", "SLURM_RESTART_COUNT": str(restart), "MASTER_ADDR": "127.0.0.1"}
+def start(function, options, size=1, flag=True, directory=".", restart=0, job=7, **variables):
+    """Each job has an RNGCKPT_DIR of its own, as under the plugin."""
+    folder = Path(directory, "job" if job == 7 else f"job-{job}").absolute()
+    environment = {"RNGCKPT_DIR": str(folder), "RNGCKPT_DISABLE": str(int(not flag))}
+    environment |= {"SLURM_JOB_ID": str(job), "SLURM_RESTART_COUNT": str(restart), "MASTER_ADDR": "127.0.0.1"}
     environment |= {"RNGCKPT_STOP_INTERVAL": "0.000001", **variables}
     os.makedirs(directory, exist_ok=True)
     with ranks.inside(directory):
@@ -56,9 +58,15 @@ def start(function, options, size=1, flag=True, directory=".", restart=0, **vari
 
 
 def killed_and_resumed(function, options, size=1, flag=True, directory="job", **variables):
-    killed = start(function, options, size, flag, directory, **variables)
-    assert killed == Start([None] * size, [])
+    """By a requeue."""
+    assert start(function, options, size, flag, directory, **variables) == Start([None] * size, [])
     return start(function, dataclasses.replace(options, dies=None), size, flag, directory, restart=1, **variables)
+
+
+def killed_and_submitted_again(function, options, size=1, flag=True, directory="job"):
+    """The new job has only the script's own checkpoint to go on from."""
+    assert start(function, options, size, flag, directory) == Start([None] * size, [])
+    return start(function, dataclasses.replace(options, dies=None), size, flag, directory, job=8)
 
 
 def whole(function, options, size=1, flag=False):
@@ -70,13 +78,12 @@ def verdict(resumed):
     return line
 
 
-def assert_exact(function, options, size=1, word="verified", control=True):
-    """Also that it diverges without rng-ckpt, and that nothing but the verdict is said."""
-    expected, resumed = whole(function, options, size), killed_and_resumed(function, options, size)
+def assert_exact(function, options, size=1, word="verified", control=None, again=killed_and_submitted_again):
+    """Also that nothing but the verdict is said, and that `control`, or else the script, diverges without rng-ckpt."""
+    expected, resumed = whole(function, options, size), again(function, options, size)
     assert f": {word} (" in verdict(resumed) and "Note" not in verdict(resumed), resumed.said
     assert [each for each in resumed.said if not each.startswith(("resumed from", "resuming from"))] == []
     assert resumed.endings == expected.endings
-    if control:
-        control = dataclasses.replace(options, style=f"{options.style} resumes")
-        assert killed_and_resumed(function, control, size, False, "control").endings != expected.endings
+    if control is not False:
+        assert again(control or function, options, size, False, "control").endings != expected.endings
     return resumed

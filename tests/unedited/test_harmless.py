@@ -199,7 +199,7 @@ def test_fine_tuning_from_weights_keeps_the_scripts_own_seed():
         train(net, torch.optim.Adam(net.parameters()))
         return scripts.ending(net)
 
-    starts.start(scripts.plain, Options(style="weights-only"))
+    starts.start(scripts.weights_only, Options())
     assert starts.whole(script, Options(), flag=True) == starts.whole(script, Options())
 
 
@@ -249,12 +249,12 @@ def tracks_itself(options):
 
 
 def test_the_flag_and_track_together_do_it_once():
-    starts.assert_exact(tracks_itself, Options(dies=11, every=4), 2, control=False)
+    starts.assert_exact(tracks_itself, Options(dies=11, every=4), 2, control=False, again=starts.killed_and_resumed)
     assert not Path("job/job/default.states").exists()
 
 
 @pytest.mark.parametrize("size", [1, 2])
 def test_a_script_that_has_been_given_the_advised_lines_goes_on_from_its_earlier_checkpoint(size):
     starts.start(scripts.plain, Options(dies=11, every=4), size)
-    resumed = starts.start(tracks_itself, Options(every=4), size, restart=1)
+    resumed = starts.start(tracks_itself, Options(every=4), size, job=8)
     assert None not in resumed.endings and "not exact" in " ".join(resumed.said)

@@ -1,10 +1,13 @@
-"""Lightning under ModelParallelStrategy, in a script that names no checkpoint unless it `resumes`."""
+"""Lightning under ModelParallelStrategy, in a script that names no checkpoint."""
 
 import dataclasses
+import functools
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 
 import scripts
 import starts
@@ -12,19 +15,39 @@ from scripts import Options
 
 pytestmark = pytest.mark.needs("lightning", "fsdp2")
 
+
+def split_tensors(net, mesh):
+    """No parameter may be replicated, since the ranks' streams differ."""
+    from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+    net.norm, net.last.bias = torch.nn.Identity(), None
+    parallelize_module(net, mesh, {"first": ColwiseParallel(), "last": RowwiseParallel()})
+
+
+def never_saves(options):
+    return scripts.lightning(options, saves=False)
+
+
 EXACT = {
-    "FSDP2 on three ranks": (3, Options(dies=11, every=4, validate=True, workers=1, persistent=True)),
-    "at an epoch's end, with accumulation": (2, Options(dies=5, accumulate=2, validate=True)),
-    "tensor parallelism": (2, Options(dies=11, every=4, validate=True, style="tensor-parallel")),
-    "into one file": (2, Options(dies=11, every=4, style="one-file")),
+    "FSDP2 on three ranks": (3, Options(dies=11, every=4, validate=True, workers=1, persistent=True), {}),
+    "at an epoch's end, with accumulation": (2, Options(dies=5, accumulate=2, validate=True), {}),
+    "tensor parallelism": (
+        2,
+        Options(dies=11, every=4, validate=True),
+        {"shard": split_tensors, "mesh": "tensor_parallel"},
+    ),
+    "into one file": (2, Options(dies=11, every=4), {"save_distributed_checkpoint": False}),
 }
 SLOW = {"at an epoch's end, with accumulation", "into one file"}
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.full] * (name in SLOW)) for name in EXACT])
 def test_it_resumes_by_itself(name):
-    size, options = EXACT[name]
-    assert starts.assert_exact(scripts.lightning, options, size).said[0].startswith("resuming from")
+    size, options, settings = EXACT[name]
+    script = functools.partial(scripts.lightning, **settings)
+    control = functools.partial(scripts.lightning_with_last_checkpoint, **settings)
+    resumed = starts.assert_exact(script, options, size, control=control, again=starts.killed_and_resumed)
+    assert resumed.said[0].startswith("resuming from")
 
 
 def test_each_rank_writes_its_own_data_into_a_directory_that_the_command_reads():
@@ -44,17 +67,18 @@ def test_a_directory_whose_writing_was_cut_short_is_not_taken():
 
 
 def test_periodic_checkpoints_are_directories_of_which_one_is_kept():
-    options = Options(dies=11, validate=True, style="never-saves")
-    resumed = starts.killed_and_resumed(scripts.lightning, options, 2, RNGCKPT_EVERY="0.000001")
-    assert resumed.endings == starts.whole(scripts.lightning, options, 2).endings
+    options = Options(dies=11, validate=True)
+    resumed = starts.killed_and_resumed(never_saves, options, 2, RNGCKPT_EVERY="0.000001")
+    assert resumed.endings == starts.whole(never_saves, options, 2).endings
     assert "not exact" not in starts.verdict(resumed) and len(list(Path("job/job").rglob("meta.pt"))) == 1
-    again = starts.start(scripts.lightning, dataclasses.replace(options, dies=1), 2, directory="job", restart=2)
+    again = starts.start(never_saves, dataclasses.replace(options, dies=1), 2, directory="job", restart=2)
     assert again.endings == resumed.endings and "had finished" in again.said[0]
 
 
 def test_the_stop_signal_ends_in_a_save_and_two_steps_to_compare():
     options = Options(every=100, batches=12)
-    assert starts.start(scripts.lightning, dataclasses.replace(options, style="signal-3"), 2).endings == [0, 0]
+    stopped = starts.start(scripts.lightning, dataclasses.replace(options, signal=(3, signal.SIGUSR1)), 2)
+    assert stopped.endings == [0, 0]
     resumed = starts.start(scripts.lightning, options, 2, restart=1)
     assert "verified (the state matches, and 2 repeated steps" in starts.verdict(resumed)
     assert resumed.endings == starts.whole(scripts.lightning, options, 2).endings

@@ -1,123 +1,284 @@
 """Plain PyTorch scripts that save and load for themselves."""
 
+import functools
 import os
+import random
 
 import pytest
 import torch
+import torch.distributed as dist
 
-import ranks
 import scripts
 import starts
-from scripts import Options
+from scripts import Options, Training, ending, loaders, plain, rank, validate
+
+
+def shares_a_generator(options):
+    training = Training(options).wrapped()
+    return training.fit(training.load(), *loaders(options, generator=torch.Generator().manual_seed(5)))
+
+
+def wraps_after_the_load(options):
+    training = Training(options)
+    epochs = training.load()
+    training.wrapped()
+    loader, validation = loaders(options)
+    for epoch in epochs:
+        training.epoch(epoch, loader, validation)
+        dist.barrier()
+    return ending(training.net)
+
+
+def validates_on_rank_0(options):
+    training = Training(options).wrapped()
+    epochs, (loader, validation) = training.load(), loaders(options)
+    for epoch in epochs:
+        training.train(epoch, loader)
+        if rank() == 0:
+            validate(training.net, validation)
+        training.scheduler.step()
+        training.save(epoch + 1)
+    return ending(training.net)
+
+
+def saves_before_validating(options):
+    training = Training(options).wrapped()
+    epochs, (loader, validation) = training.load(), loaders(options)
+    for epoch in epochs:
+        training.epoch(epoch, loader, validation=None)
+        validate(training.model, validation)
+    return ending(training.net)
+
+
+def draws_and_validates_first(options):
+    training = Training(options).wrapped()
+    epochs, (loader, validation) = training.load(), loaders(options)
+    scale = torch.rand(1)
+    validate(training.model, validation)
+    return training.fit(epochs, loader, validation, scale=scale)
+
+
+def draws_each_epoch(options):
+    training = Training(options).wrapped()
+    epochs, (loader, validation) = training.load(), loaders(options)
+    for epoch in epochs:
+        training.epoch(epoch, loader, validation, shift=random.random())
+    return ending(training.net)
+
+
+def seeds_each_epoch(options, choose_scale=lambda: 1):
+    training = Training(options).wrapped()
+    epochs, (loader, validation) = training.load(), loaders(options)
+    scale = choose_scale()
+    for epoch in epochs:
+        scripts.seed(1000 * epoch + rank())
+        training.epoch(epoch, loader, validation, scale=scale)
+    return ending(training.net)
+
+
+def makes_loaders_each_epoch(options):
+    training = Training(options).wrapped()
+    for epoch in training.load():
+        training.epoch(epoch, *loaders(options))
+    return ending(training.net)
+
+
+def skips_used_batches(options):
+    training = Training(options).wrapped()
+    epochs, (loader, validation) = training.load(), loaders(options)
+    for epoch in epochs:
+        training.epoch(epoch, loader, validation, skip=training.step * options.accumulate - epoch * len(loader))
+    return ending(training.net)
+
+
+def saves_its_loader(options):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    training = Training(options).wrapped()
+    loader, validation = loaders(options, make=StatefulDataLoader)
+    training.parts["loader"] = loader
+    return training.fit(training.load(), loader, validation)
+
+
+def validates_at_the_end(options):
+    training = Training(options).wrapped()
+    epochs, (loader, validation) = training.load(), loaders(options)
+    training.fit(epochs, loader, validation)
+    validate(training.model, validation)
+    return ending(training.net)
+
+
+def repeats_the_saved_epoch(options):
+    training = Training(options).wrapped()
+    return training.fit(range(max(training.load().start - 1, 0), options.epochs), *loaders(options))
+
+
+def never_loads(options):
+    return Training(options).wrapped().fit(range(options.epochs), *loaders(options))
+
+
+def loaderless_set_up():
+    net, data = scripts.Net(), scripts.Points(64).points
+    scripts.seed(100 + rank())
+    optimizer, first = torch.optim.AdamW(net.parameters()), 0
+    if os.path.exists("last.pt"):
+        state = torch.load("last.pt")
+        net.load_state_dict(state["model"])
+        optimizer.load_state_dict(state["optimizer"])
+        first = state["step"]
+    model = torch.nn.parallel.DistributedDataParallel(net) if scripts.size() > 1 else net
+    return net, model, optimizer, lambda: data[torch.randint(64, (scripts.BATCH,))], first
+
+
+def loaderless_update(options, net, optimizer, loss, step):
+    optimizer.param_groups[0]["lr"] = 0.01 / step
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    options.passed(step)
+    if step % options.every == 0 and rank() == 0:
+        scripts.write({"model": net.state_dict(), "optimizer": optimizer.state_dict(), "step": step})
+
+
+def draws_its_batches(options):
+    net, model, optimizer, draw, first = loaderless_set_up()
+    for step in range(first + 1, options.epochs * options.batches + 1):
+        loaderless_update(options, net, optimizer, model(draw())["loss"], step)
+    return ending(net)
+
+
+def fetches_ahead(options):
+    """As nanoGPT does."""
+    net, model, optimizer, draw, first = loaderless_set_up()
+    batch = draw()
+    for step in range(first + 1, options.epochs * options.batches + 1):
+        loss, batch = model(batch)["loss"], draw()
+        loaderless_update(options, net, optimizer, loss, step)
+    return ending(net)
+
 
 EPOCH_END = {
-    "one process": (1, Options(dies=10)),
-    "three ranks, validation and persistent workers": (3, Options(dies=10, validate=True, workers=1, persistent=True)),
-    "workers and a generator that both loaders share": (
-        1,
-        Options(dies=16, validate=True, workers=2, style="generator"),
+    "one process": (plain, Options(dies=10), 1),
+    "three ranks, validation and persistent workers": (
+        plain,
+        Options(dies=10, validate=True, workers=1, persistent=True),
+        3,
     ),
-    "wrapped in DDP after the load": (3, Options(dies=10, style="wraps-late barrier")),
-    "rank 0 alone validates": (2, Options(dies=10, validate=True, style="rank-0-validates")),
-    "saved before the validation": (2, Options(dies=10, validate=True, style="saves-first")),
-    "a validation and a draw before the loop": (1, Options(dies=10, style="validates-first draws-in-set-up")),
-    "a draw at the top of each epoch": (2, Options(dies=10, validate=True, style="draws-each-epoch")),
-    "a seed at the top of each epoch": (1, Options(dies=10, style="seeds-each-epoch draws-in-set-up")),
-    "new loaders in each epoch": (1, Options(dies=10, validate=True, style="new-loaders")),
-    "accumulation": (2, Options(dies=5, accumulate=2)),
-    "weights alone": (2, Options(dies=10, style="weights-only")),
+    "workers and a generator that both loaders share": (
+        shares_a_generator,
+        Options(dies=16, validate=True, workers=2),
+        1,
+    ),
+    "wrapped in DDP after the load": (wraps_after_the_load, Options(dies=10), 3),
+    "rank 0 alone validates": (validates_on_rank_0, Options(dies=10), 2),
+    "saved before the validation": (saves_before_validating, Options(dies=10), 2),
+    "a validation and a draw before the loop": (draws_and_validates_first, Options(dies=10), 1),
+    "a draw at the top of each epoch": (draws_each_epoch, Options(dies=10, validate=True), 2),
+    "a seed at the top of each epoch": (
+        lambda each: seeds_each_epoch(each, lambda: torch.rand(1)),
+        Options(dies=10),
+        1,
+    ),
+    "new loaders in each epoch": (makes_loaders_each_epoch, Options(dies=10, validate=True), 1),
+    "accumulation": (plain, Options(dies=5, accumulate=2), 2),
 }
 WITHIN = {
-    "one process": (1, Options(dies=11, every=4, style="skips")),
-    "workers and validation": (1, Options(dies=11, every=4, workers=2, persistent=True, validate=True, style="skips")),
-    "three ranks": (3, Options(dies=11, every=4, style="skips")),
-    "two ranks with workers, in the first epoch": (2, Options(dies=7, every=4, workers=1, style="skips")),
-    "on the last batch": (2, Options(dies=10, every=6, validate=True, style="skips")),
-    "accumulation": (2, Options(dies=7, every=4, accumulate=2, style="skips")),
+    "one process": (Options(dies=11, every=4), 1),
+    "workers and validation": (Options(dies=11, every=4, workers=2, persistent=True, validate=True), 1),
+    "three ranks": (Options(dies=11, every=4), 3),
+    "two ranks with workers, in the first epoch": (Options(dies=7, every=4, workers=1), 2),
+    "on the last batch": (Options(dies=10, every=6, validate=True), 2),
+    "accumulation": (Options(dies=7, every=4, accumulate=2), 2),
 }
 
 
 @pytest.mark.parametrize("name", EPOCH_END)
 def test_a_save_at_an_epochs_end_is_exact(name):
-    starts.assert_exact(scripts.plain, *reversed(EPOCH_END[name]))
+    starts.assert_exact(*EPOCH_END[name])
+
+
+def test_so_is_one_of_weights_alone_in_the_same_job():
+    """A new job that loads only weights is fine-tuning."""
+    starts.assert_exact(scripts.weights_only, Options(dies=10), 2, again=starts.killed_and_resumed)
 
 
 @pytest.mark.parametrize("name", WITHIN)
 def test_a_save_within_an_epoch_is_exact_if_the_script_skips_the_used_batches(name):
-    starts.assert_exact(scripts.plain, *reversed(WITHIN[name]))
+    starts.assert_exact(skips_used_batches, *WITHIN[name])
 
 
 @pytest.mark.needs("torchdata")
 @pytest.mark.parametrize(("size", "every", "workers"), [(1, 4, 0), (1, 4, 2), (2, 4, 0), (1, 0, 0), (1, 6, 0)])
 def test_or_if_it_loads_a_stateful_loader(size, every, workers):
-    starts.assert_exact(scripts.plain, Options(dies=11, every=every, workers=workers, style="stateful"), size)
+    starts.assert_exact(saves_its_loader, Options(dies=11, every=every, workers=workers), size)
 
 
 @pytest.mark.parametrize(
-    ("size", "dies", "style"),
-    [(3, -6, ""), (2, -12, "draws-each-epoch"), (1, -6, "seeds-each-epoch"), (1, -12, "seeds-each-epoch")],
+    ("script", "size", "dies"),
+    [(plain, 3, -6), (draws_each_epoch, 2, -12), (seeds_each_epoch, 1, -6), (seeds_each_epoch, 1, -12)],
 )
-def test_a_kill_right_after_the_save_is_exact_too(size, dies, style):
-    options = Options(dies=dies, validate=True, workers=1, persistent=True, style=style)
-    starts.assert_exact(scripts.plain, options, size, "unchecked")
+def test_a_kill_right_after_the_save_is_exact_too(script, size, dies):
+    starts.assert_exact(script, Options(dies=dies, validate=True, workers=1, persistent=True), size, "unchecked")
 
 
 @pytest.mark.parametrize("size", [1, 3])
 def test_a_loop_without_a_loader_is_exact(size):
-    starts.assert_exact(scripts.loaderless, Options(dies=14, every=8), size)
+    starts.assert_exact(draws_its_batches, Options(dies=14, every=8), size)
 
 
 @pytest.mark.parametrize("size", [1, 2])
 def test_a_finished_run_can_be_taken_further(size):
-    short, long = (Options(epochs=epochs, validate=True, style="tests-last") for epochs in (1, 3))
-    starts.start(scripts.plain, short, size)
-    assert (
-        starts.start(scripts.plain, long, size, SLURM_JOB_ID="8").endings
-        == starts.whole(scripts.plain, long, size).endings
-    )
+    short, long = (Options(epochs=epochs, validate=True) for epochs in (1, 3))
+    starts.start(validates_at_the_end, short, size)
+    further = starts.start(validates_at_the_end, long, size, job=8)
+    assert further.endings == starts.whole(validates_at_the_end, long, size).endings
 
 
-@pytest.mark.parametrize(("size", "every", "style"), [(3, 0, ""), (2, 2, "skips")])
-def test_so_is_a_resume_of_a_resume(size, every, style):
-    for restart, dies in enumerate((9, 12 if every else 16, None)):
-        options = Options(dies=dies, every=every, validate=True, workers=1, persistent=True, style=style)
-        last = starts.start(scripts.plain, options, size, restart=restart)
-    assert last.endings == starts.whole(scripts.plain, options, size).endings
-    assert not [each for each in ranks.resumes() if each["verdict"] == "not exact"]
+@pytest.mark.parametrize(("script", "size", "every"), [(plain, 3, 0), (skips_used_batches, 2, 2)])
+def test_so_is_a_resume_of_a_resume(script, size, every):
+    said = []
+    for job, dies in enumerate((9, 12 if every else 16, None), 7):
+        options = Options(dies=dies, every=every, validate=True, workers=1, persistent=True)
+        last = starts.start(script, options, size, job=job)
+        said += last.said
+    assert last.endings == starts.whole(script, options, size).endings
+    assert starts.verdict(last) and not [each for each in said if "not exact" in each]
 
 
 @pytest.mark.parametrize(
     ("function", "size", "options", "words"),
     [
-        (scripts.plain, 2, Options(dies=11, every=4), ["after batch 2 of", "rngckpt.pytorch.track(model, loader)"]),
-        (scripts.plain, 1, Options(dies=-8, every=4), ["[epoch-restarted]", "rngckpt.restore(path)"]),
-        (scripts.loaderless, 1, Options(dies=14, every=8, style="fetches-ahead"), ["step 9, rank 0", "track("]),
-        (scripts.plain, 1, Options(dies=16, style="repeats-epoch"), ["[other-epoch]"]),
-        (scripts.plain, 1, Options(dies=-12, validate=True, style="saves-first"), ["[after-save]"]),
+        (plain, 2, Options(dies=11, every=4), ["after batch 2 of", "rngckpt.pytorch.track(model, loader)"]),
+        (plain, 1, Options(dies=-8, every=4), ["[epoch-restarted]", "rngckpt.restore(path)"]),
+        (fetches_ahead, 1, Options(dies=14, every=8), ["step 9, rank 0", "track("]),
+        (repeats_the_saved_epoch, 1, Options(dies=16), ["[other-epoch]"]),
+        (saves_before_validating, 1, Options(dies=-12), ["[after-save]"]),
     ],
 )
 def test_a_resume_that_cannot_be_exact_says_so(function, size, options, words):
-    resumed = starts.killed_and_resumed(function, options, size)
+    resumed = starts.killed_and_submitted_again(function, options, size)
     assert resumed.endings != starts.whole(function, options, size).endings
     assert all(word in starts.verdict(resumed) for word in [": not exact: ", *words]), resumed.said
 
 
-def with_companions(options):
-    """What it `forgets` first matters an epoch after the repeated steps. `spare` is random, and never used."""
-    net, rates = scripts.Net(), torch.optim.lr_scheduler
+RATES = torch.optim.lr_scheduler
+STEP = functools.partial(RATES.StepLR, step_size=2)
+PLATEAU = functools.partial(RATES.ReduceLROnPlateau, patience=0)
+EXPONENTIAL = functools.partial(RATES.ExponentialLR, gamma=0.5)
+RESTARTS = functools.partial(RATES.CosineAnnealingWarmRestarts, T_0=5)
+
+
+def with_companions(make_scheduler, forgets, options):
+    """The part that it `forgets` first matters an epoch after the repeated steps. `spare` is random, and never used."""
+    net = scripts.Net()
     torch.seed()
     spare = torch.nn.Linear(2, 2)
     scripts.seed(1)
     optimizer = torch.optim.Adam(net.parameters(), lr=0.01)
-    scheduler = {
-        "step": lambda: rates.StepLR(optimizer, 2),
-        "plateau": lambda: rates.ReduceLROnPlateau(optimizer, patience=0),
-        "exponential": lambda: rates.ExponentialLR(optimizer, 0.5),
-        "told": lambda: rates.CosineAnnealingWarmRestarts(optimizer, 5),
-    }[options.style.split()[0]]()
+    scheduler = make_scheduler(optimizer)
     average, first = torch.optim.swa_utils.AveragedModel(net), 0
     parts = {"model": net, "optimizer": optimizer, "scheduler": scheduler, "average": average}
-    parts = {name: each for name, each in parts.items() if not options.has(f"forgets-{name}")}
+    parts = {name: each for name, each in parts.items() if name != forgets}
     if os.path.exists("last.pt"):
         state = torch.load("last.pt")
         first = state.pop("epoch")
@@ -130,55 +291,55 @@ def with_companions(options):
             net(**batch)["loss"].backward()
             optimizer.step()
             average.update_parameters(net)
-            if options.has("told"):
+            if make_scheduler is RESTARTS:
                 scheduler.step(epoch + index / len(loader))
             options.passed(epoch * len(loader) + index + 1)
-        if not options.has("told"):
-            scheduler.step(*[1.0] * options.has("plateau"))
+        if make_scheduler is PLATEAU:
+            scheduler.step(metrics=1.0)
+        elif make_scheduler is not RESTARTS:
+            scheduler.step()
         scripts.write({name: each.state_dict() for name, each in parts.items()} | {"epoch": epoch + 1})
     return scripts.ending(average), spare.in_features
 
 
-@pytest.mark.parametrize("style", ["step", "plateau", "exponential forgets-scheduler", "told forgets-scheduler"])
-def test_a_scheduler_and_an_average_that_go_on_as_they_would_raise_no_alarm(style):
-    starts.assert_exact(with_companions, Options(dies=11, style=style))
+@pytest.mark.parametrize(
+    ("scheduler", "forgets"), [(STEP, None), (PLATEAU, None), (EXPONENTIAL, "scheduler"), (RESTARTS, "scheduler")]
+)
+def test_a_scheduler_and_an_average_that_go_on_as_they_would_raise_no_alarm(scheduler, forgets):
+    starts.assert_exact(functools.partial(with_companions, scheduler, forgets), Options(dies=11))
 
 
 @pytest.mark.parametrize(
-    ("style", "name"),
-    [
-        ("step forgets-scheduler", "StepLR"),
-        ("plateau forgets-scheduler", "ReduceLROnPlateau"),
-        ("step forgets-average", "AveragedModel"),
-    ],
+    ("scheduler", "forgets", "name"),
+    [(STEP, "scheduler", "StepLR"), (PLATEAU, "scheduler", "ReduceLROnPlateau"), (STEP, "average", "AveragedModel")],
 )
-def test_one_that_the_script_forgets_is_named(style, name):
-    options = Options(dies=11, style=style)
-    resumed = starts.killed_and_resumed(with_companions, options)
-    assert resumed.endings != starts.whole(with_companions, options).endings
+def test_one_that_the_script_forgets_is_named(scheduler, forgets, name):
+    script, options = functools.partial(with_companions, scheduler, forgets), Options(dies=11)
+    resumed = starts.killed_and_submitted_again(script, options)
+    assert resumed.endings != starts.whole(script, options).endings
     assert ": not exact: " in starts.verdict(resumed) and f"the script's {name}" in starts.verdict(resumed)
 
 
 def test_a_checkpoint_from_a_job_without_the_flag_resumes_as_it_would_and_is_not_exact():
     for directory in ("flag", "none"):
-        starts.start(scripts.plain, Options(dies=10), 2, False, directory)
-    resumed = starts.start(scripts.plain, Options(), 2, True, "flag")
-    assert resumed.endings == starts.start(scripts.plain, Options(), 2, False, "none").endings
+        starts.start(plain, Options(dies=10), 2, False, directory)
+    resumed = starts.start(plain, Options(), 2, True, "flag")
+    assert resumed.endings == starts.start(plain, Options(), 2, False, "none").endings
     assert "not exact" in starts.verdict(resumed) and "[no-states]" in starts.verdict(resumed)
 
 
 def test_so_does_one_from_another_number_of_ranks():
-    starts.start(scripts.plain, Options(dies=10), 2)
-    assert "saved by 2 ranks, but this job has 3" in starts.verdict(starts.start(scripts.plain, Options(), 3))
+    starts.start(plain, Options(dies=10), 2)
+    assert "saved by 2 ranks, but this job has 3" in starts.verdict(starts.start(plain, Options(), 3, job=8))
 
 
 def test_a_script_that_starts_afresh_after_a_requeue_is_told_at_its_first_step():
-    starts.start(scripts.plain, Options(dies=10), 2)
-    (line,) = starts.start(scripts.plain, Options(dies=1, style="never-loads"), 2, restart=1).said
+    starts.start(never_loads, Options(dies=10), 2)
+    (line,) = starts.start(never_loads, Options(dies=1), 2, restart=1).said
     assert line.startswith("this job was requeued and is starting from nothing")
 
 
 def test_strict_ends_every_rank():
-    starts.start(scripts.plain, Options(dies=11, every=4), 2)
+    starts.start(plain, Options(dies=11, every=4), 2)
     with pytest.raises(AssertionError, match="RNGCKPT_STRICT is set"):
-        starts.start(scripts.plain, Options(every=4), 2, restart=1, RNGCKPT_STRICT="1")
+        starts.start(plain, Options(every=4), 2, job=8, RNGCKPT_STRICT="1")
