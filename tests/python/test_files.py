@@ -6,6 +6,7 @@ import random
 import re
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from pathlib import Path
@@ -196,6 +197,21 @@ def test_what_other_jobs_wrote_stays():
     assert [Path("work", name).read_text() for name in ("out/theirs", "best")] == ["another job's\n"] * 2
     assert Path("work/log").read_text() == "another job's\n3\n4\n5\n6\n7\n"
     assert Path("work/shared").read_text().split() == [*"01234", "theirs", *"34567"]
+
+
+def test_a_file_that_could_not_be_kept_is_named():
+    assert not start(SCRIPTS["logs"], KILL_AT_STEP=5)
+    Path("work.dir/files/kept").touch()
+    with pytest.raises(AssertionError, match=r"3 of the run's files could not be put back.*early\.log: no copy"):
+        start(SCRIPTS["logs"])
+    assert Path("work/train.log").read_text() == "set up\n3\n4\n5\n6\n7\n"
+
+
+def test_a_directory_on_another_file_system_gets_copies():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        assert not start(SCRIPTS["emptied_folder"], KILL_AT_STEP=5, RNGCKPT_DIR=folder)
+        assert start(SCRIPTS["emptied_folder"], RNGCKPT_DIR=folder)
+    assert contents("work") == whole(SCRIPTS["emptied_folder"])
 
 
 def test_data_that_the_first_set_up_fetched_is_not_fetched_again():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import zlib
 from collections.abc import Iterable
@@ -156,6 +157,8 @@ class Run(Watch):
         elif copy := kept.copy_to_put_back(journal, records, was_open):
             is_opened = any(each.kind in (Kind.MADE, Kind.CUT) and journal.is_current(each) for each in records)
             kept.put_back(journal, copy, path, in_place=was_open or is_opened)
+        elif is_known and records[0].in_set_up and not any(each.copy for each in records):
+            raise OSError(errno.ENOSPC, "no copy of it could be written to the job's directory")
         else:
             return
         self.add(Kind.PUT_BACK, path)
