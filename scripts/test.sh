@@ -138,6 +138,21 @@ suite_oldest() {
         run_pytest "$cache/python-oldest/bin/python" unedited "${some[@]}"
 }
 
+# The newest PyTorch, and the newest Python. conda-forge has no build of the one for the other.
+suite_newest() {
+    local name folder
+    if [[ ${RNGCKPT_PYTHON:-} ]] || ! conda_tool >/dev/null; then
+        say "Python 3.13 and 3.14 are not tested: that needs micromamba or conda, and no RNGCKPT_PYTHON"
+        return
+    fi
+    for name in newest python314; do
+        make_python "$name"
+        for folder in python unedited; do
+            RNGCKPT_TEST_ABSENT="transformers torchdata" full='' run_pytest "$cache/python-$name/bin/python" "$folder"
+        done
+    done
+}
+
 # Frames on each CPython that is supported. They need no package, and the quick run has its two Pythons anyway.
 suite_frames() {
     local python pythons version
@@ -181,7 +196,7 @@ dev_test() {
         shift
     fi
     suites=("$@")
-    (($#)) || suites=(unit sanitize fuzz ${full:+dist} cli cluster network frames python unedited oldest jobs wheel)
+    (($#)) || suites=(unit sanitize fuzz ${full:+dist} cli cluster network frames python unedited oldest ${full:+newest} jobs wheel)
     for suite in "${suites[@]}"; do
         declare -F "suite_$suite" >/dev/null || die "there is no suite $suite; see ./dev --help"
     done

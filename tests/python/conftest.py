@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-# The oldest supported Python is tested with torch and pytorch_lightning only.
-OLDEST = sys.version_info < (3, 10)
+# The oldest supported Python is tested with torch and pytorch_lightning only, and so are the newest.
+OLDEST = sys.version_info[:2] < (3, 10) or bool(os.environ.get("RNGCKPT_TEST_ABSENT"))
 
 for variable in [name for name in os.environ if name.startswith("RNGCKPT_")]:
     if variable != "RNGCKPT_LIBRARY" and not variable.startswith("RNGCKPT_TEST_"):
@@ -20,7 +20,7 @@ if not OLDEST:
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "newest: needs a package that the oldest Python's environment lacks")
+    config.addinivalue_line("markers", "newest: needs a package that only the tested Python's environment has")
     config.addinivalue_line("filterwarnings", "ignore:.*use of fork:DeprecationWarning")
     config.addinivalue_line("markers", "full: exhaustive or slow, so only `./dev test full` runs it")
 

@@ -15,6 +15,8 @@ from rngckpt._base import sums, tensors, tree, versions
 from rngckpt._session import environment
 from rngckpt._torch import compat, compiling, determinism
 
+recent = pytest.mark.skipif(torch.__version__ < "2.6", reason="it needs PyTorch 2.6")
+
 # ---- torch.compile
 
 
@@ -40,7 +42,7 @@ def run_calls(calls, saved=None, first=()):
 
 
 @pytest.mark.full
-@pytest.mark.newest
+@recent
 @pytest.mark.parametrize(
     ("calls", "cut", "diverges"),
     [
@@ -62,7 +64,7 @@ def test_torch_compile_goes_on_with_the_shapes_that_it_had(calls, cut, diverges)
     assert (results() != list(wanted)) == diverges
 
 
-@pytest.mark.newest
+@recent
 def test_a_checkpoint_carries_the_shapes():
     def job(resuming):
         model = rngckpt.pytorch.track(torch.compile(torch.nn.Linear(4, 1), backend=marking))
@@ -141,7 +143,6 @@ def test_gradients_that_are_views_lie_where_they_lay_on_two_ranks():
     assert ranks.run(2, job, "save") == ranks.run(2, job, "restore") != ranks.run(2, job, "control")
 
 
-@pytest.mark.newest
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="FSDP has one group of parameters for each layer")
 def test_fsdp_with_several_groups_of_parameters_is_looked_through():
     from torch.distributed.device_mesh import init_device_mesh
@@ -168,7 +169,7 @@ def test_fsdp_with_several_groups_of_parameters_is_looked_through():
 # ---- Tensors
 
 
-@pytest.mark.newest
+@recent
 def test_an_output_that_a_cuda_graph_has_overwritten_is_not_read():
     output = torch.ones(4)
     torch._C._set_throw_on_mutable_data_ptr(output)  # the nearest that a build without CUDA has
@@ -201,10 +202,10 @@ def test_a_run_on_a_cpu_keeps_its_settings(capfd):
 
 
 def optimizer_on_a_gpu():
-    """A parameter that only says where it is."""
-    with torch._subclasses.FakeTensorMode():
-        parameter = torch.empty(2, device="cuda")
-    torch.optim.SGD([parameter], 0.1)
+    class Claiming(torch.nn.Parameter):
+        is_cuda = True
+
+    torch.optim.SGD([Claiming(torch.ones(2))], 0.1)
 
 
 @pytest.mark.parametrize(
@@ -247,7 +248,7 @@ def test_an_operation_without_a_deterministic_form_runs_and_is_named_once(capfd)
     assert capfd.readouterr().err.count("rng-ckpt: put_ has no deterministic form") == 1
 
 
-@pytest.mark.parametrize("backend", [None, pytest.param("aot_eager", marks=[pytest.mark.full, pytest.mark.newest])])
+@pytest.mark.parametrize("backend", [None, pytest.param("aot_eager", marks=[pytest.mark.full, recent])])
 def test_attentions_backward_alone_runs_in_strict_mode(backend):
     def gradient():
         torch.manual_seed(0)

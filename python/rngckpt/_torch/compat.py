@@ -153,12 +153,16 @@ def wrap_attention_backward(wrapper: Callable[..., object], names: tuple[str, ..
     """
     library, key = torch.library.Library("aten", "IMPL"), torch._C.DispatchKey.BackendSelect
 
-    def kernel(operator: Any, gradient: Any, *args: object, **kwargs: object) -> object:
-        below = torch._C._dispatch_keys(gradient) & torch._C._dispatch_keyset_full_after(key)
-        return wrapper(lambda: operator.redispatch(below, gradient, *args, **kwargs), gradient.device)
+    def kernel(operator: Any, gradient: object, query: Any, *args: object, **kwargs: object) -> object:
+        below = (torch._C._dispatch_keys(query) & torch._C._dispatch_keyset_full_after(key)).highestPriorityTypeId()
+        run = functools.partial(operator._op_dk, below, gradient, query, *args, **kwargs)
+        return run() if query.is_meta else wrapper(run, query.device)
 
+    TORCH.require(torch._C, "_dispatch_keys _dispatch_keyset_full_after _set_deterministic_algorithms")
     for name in names:
-        library.impl(name, functools.partial(kernel, getattr(torch.ops.aten, name).default), key.name)
+        operator = getattr(torch.ops.aten, name).default
+        TORCH.require(operator, "_op_dk")
+        library.impl(name, functools.partial(kernel, operator), key.name)
     return library
 
 
