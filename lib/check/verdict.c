@@ -21,7 +21,7 @@ bool verdict_is_bad(const findings_t *findings)
 
 static bool is_verified(const findings_t *findings)
 {
-    return findings->identical && findings->gap == GAP_NONE;
+    return findings->identical && findings->gap == GAP_NONE && findings->doubt <= RNGCKPT_POSSIBLE;
 }
 
 void verdict_line(const findings_t *findings, const char *reason, bytes_t *line)
@@ -42,6 +42,8 @@ void verdict_line(const findings_t *findings, const char *reason, bytes_t *line)
                     VERDICT_VERIFIED " (the state matches, and %u repeated %s identical on %u rank%s)",
                     findings->identical, findings->identical == 1 ? "step is" : "steps are", findings->world_size,
                     findings->world_size == 1 ? "" : "s");
+    else if (findings->identical && findings->gap == GAP_NONE)
+        text_format(text, sizeof text, VERDICT_UNCHECKED " (the repeated steps are identical, but later ones may not be)");
     else
         text_format(text, sizeof text, VERDICT_UNCHECKED " (%s)", gaps[findings->gap % GAP_COUNT]);
     bytes_add_text(line, text);

@@ -99,7 +99,8 @@ typedef struct rngckpt_digest {
 enum rngckpt_doubt {
     RNGCKPT_NO_DOUBT,
     RNGCKPT_POSSIBLE, /* the verdict only mentions it */
-    RNGCKPT_LIKELY,   /* not exact, unless repeated steps are identical */
+    RNGCKPT_UNSEEN,   /* at best unchecked */
+    RNGCKPT_LIKELY,   /* unchecked if repeated steps are identical, and otherwise not exact */
     RNGCKPT_CERTAIN
 };
 

@@ -300,7 +300,8 @@ def train(case, callbacks, directory, checkpoint=None, **options):
 
 
 def same(resumed, whole):
-    return resumed.digest == whole.digest and resumed.losses == whole.losses[resumed.start :]
+    """The list of losses is itself restored, where the walk reaches it."""
+    return resumed.digest == whole.digest and resumed.losses in (whole.losses, whole.losses[resumed.start :])
 
 
 def check_here(case, callbacks, directory, pick=list):

@@ -53,7 +53,8 @@ def assert_exact(case, directory):
     assert len({tuple(whole.losses) for whole in wholes}) == case.ranks, "the ranks' streams must differ"
     outcomes = cases.merged(outcomes)
     assert outcomes
-    assert [outcome for outcome in outcomes if not outcome.exact or outcome.warnings] == [], case
+    wrong = [outcome for outcome in outcomes if not outcome.exact or outcome.warnings]
+    assert not wrong, f"{wrong[0]} in {case}"
     assert "verified" in [each["verdict"] for each in ranks.resumes()]
     assert not cases.merged(diverging)[0].exact, "plain Lightning is exact here, so this shows nothing"
 

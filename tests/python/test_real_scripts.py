@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import os
 import random
+import sqlite3
 import time
 
 import numpy as np
@@ -133,10 +134,7 @@ class Chunks:
 
 
 class FromASet:
-    starts = 0
-
     def configure_optimizers(self):
-        FromASet.starts += 1
         parameters = list(self.parameters())
         return torch.optim.Adam(parameters[:: -1 if self.trainer.ckpt_path else 1], 0.02)
 
@@ -360,11 +358,11 @@ def test_small_lists_and_tensors_come_back_although_they_are_named_as_caches():
     ranks.alone(job)
 
 
-def test_clocks_paths_handles_and_caches_are_left_alone():
+def test_paths_and_caches_come_back_and_a_flag_stays_with_its_handle():
     class Busy(Tiny):
         def change(self):
-            self.tic, self.path, self.count = time.time(), f"out/{os.getpid()}", self.count + 1
-            self.cache[self.count] = np.zeros(1 << 18)
+            self.tic, self.path, self.count = time.time(), f"shards/{self.count}", self.count + 1
+            self.cache[self.count] = np.full(1 << 18, self.count)
             if not self.opened:
                 self.opened, self.file = True, open(os.devnull, "w")  # noqa: SIM115
             self.file.write("")
@@ -374,27 +372,39 @@ def test_clocks_paths_handles_and_caches_are_left_alone():
 
     def job():
         first, warnings = fit(make())
-        module = make()
+        module, before = make(), time.time()
         assert fit(module, last(first), max_epochs=2)[1] == warnings == []
-        assert (module.count, module.tic, module.path, module.cache, module.opened) == (4, 0.0, "", {}, False)
-        assert os.path.getsize(last(first)) < 1 << 20
+        assert (module.count, module.path, module.cache[4][-1], module.opened) == (4, "shards/3", 4, False)
+        assert first.lightning_module.tic < module.tic < time.time() and module.tic > before - 1
 
     ranks.alone(job)
 
 
-@pytest.mark.parametrize(
-    "value", [lambda: np.zeros(300 << 20, np.uint8), lambda: iter(range(9)), lambda: [np.array([None])]]
-)
-def test_what_cannot_be_stored_is_named_at_the_save_and_at_the_resume(value):
+@pytest.mark.parametrize("value", [lambda: iter(range(9)), lambda: [np.array([None, 1])], lambda: {1: lambda: 2}])
+def test_iterators_arrays_of_objects_and_new_functions_come_back(value):
     class Holding(Tiny):
         def change(self):
             self.thing = value()
 
     def job():
+        first, at_save = fit(Holding(), max_epochs=1)
+        module = Holding()
+        assert fit(module, last(first), max_epochs=1)[1] == at_save == []
+        assert [type(each) for each in module.thing] == [type(each) for each in value()]
+
+    ranks.alone(job)
+
+
+def test_what_cannot_be_opened_is_named_at_the_save_and_at_the_resume():
+    class Holding(Tiny):
+        def change(self):
+            self.rows = sqlite3.connect(":memory:").execute("select 1")
+
+    def job():
         first, (at_save,) = fit(Holding(), max_epochs=1)
         at_resume = fit(Holding(), last(first), max_epochs=1)[1][0]
-        assert "[objects] module.thing has changed" in at_save
-        assert "not exact" in at_resume and "module.thing" in at_resume
+        assert "[unseen] the state of module.rows, a Cursor" in at_save
+        assert "not exact" in at_resume and "[objects] training has changed module.rows" in at_resume
 
     ranks.alone(job)
 

@@ -24,6 +24,8 @@ from .._native.run import policy
 from .._session.part import Captured, Part, Transaction
 from .._session.session import AT_RESUME
 from .._session.snapshot import Snapshot
+from .._state import variables
+from .._state.changes import Reach
 from .._torch.checks import Checks
 from .._torch.data.tracked import Position
 from .._torch.ranks import Ranks, default_group
@@ -100,6 +102,7 @@ class Loop(Tracking):
 
     def __init__(self) -> None:
         super().__init__("rngckpt.pytorch.track", ranks=Ranks(tasks=False))
+        self.reach = Reach.OBJECTS
         self.is_busy = False  # in code of ours, or in a loader's
         self.step = 0  # as the script would count, through resumes too
         self.steps_done = 0  # by any optimizer, in this process
@@ -197,8 +200,9 @@ class Loop(Tracking):
             held = {id(each) for root in roots for each in root.parameters()}
             if (loose := [each for each in new if id(each) not in held]) and (roots or not self.has_trained):
                 roots.append(models.holder_of(loose))
-            self._given = [*_Modules(self), *roots]
-            self.models = [*self.models, *(FoundModel(root, self._scope, self.replicas) for root in roots)]
+            self.models = [*self.models, *(FoundModel(root, self.replicas) for root in roots)]
+            if roots:
+                self.note_start()
         own = set(map(id, parameters))
         for model in (each for each in self.models if not own.isdisjoint(map(id, each.parameters().values()))):
             model.users.add(optimizer)
@@ -212,7 +216,8 @@ class Loop(Tracking):
         for model in (each for each in self.models if not list(each.users)):
             model.close()
         self.models = [each for each in self.models if list(each.users)]
-        self._given, self._known = list(_Modules(self)), None
+        self._known = None
+        self.hand_out_objects()
         self.checks.forget_generators()
 
     def add_ddp(self, ddp: Any) -> None:
@@ -235,6 +240,8 @@ class Loop(Tracking):
     def snapshot(self, with_modes: bool) -> Snapshot:
         for model in self.models:
             model.with_modes = with_modes
+        if self.objects:  # a loop without a loader is met again only at its load, before it has made all its objects
+            self.objects.reach = Reach.OBJECTS if self.training or self.loaders else Reach.NOTHING
         parts: dict[str, Part] = {**self.named_models(), **self.loaders}
         snapshot = Snapshot(self.generators(), parts | {label: _Carried(each) for label, each in self.due.items()})
         snapshot.risks += [risk for each in self.replicas for risk in each.buckets.risks]
@@ -320,7 +327,7 @@ class Loop(Tracking):
     def iterate(self, loader: Any, kind: Any) -> Fetching | None:
         whole, skipped = self.followed.skipped_from(loader)
         position = self.followed.position(whole, kind)
-        self.epochs[position.label] = script.epoch()
+        self.epochs[position.label] = variables.loop_count()
         self._look_for_resume()
         position.leave()
         if self._resume and (fetching := self._resume.iterate(whole, position, skipped)):
@@ -390,8 +397,7 @@ class Loop(Tracking):
         is_first, self.has_trained = not self.has_trained, True
         if is_first and self.ranks.is_first():
             note_untested()
-        with self.guard:
-            self.checks.find_companions()
+        self.epoch_begins()
         if self._resume:
             self._conclude(is_training=True)
             return

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -11,21 +12,28 @@ import torch
 from .._session.part import Captured
 from .._torch import compat
 from .._torch.model.buckets import BucketLayout
-from .._torch.model.companions import outermost_modules
 from .._torch.model.state import Stored
 from .._torch.model.tracked import TrackedModel
-from .._torch.objects.walk import Scope
 
 
 def parameters_of(optimizer: Any) -> list[Any]:
     return [each for group in optimizer.param_groups for each in group["params"]]
 
 
+def _outermost_modules() -> Iterator[torch.nn.Module]:
+    """Those that no other holds."""
+    things = gc.get_objects()
+    classes = {cls for cls in set(map(type, things)) if issubclass(cls, torch.nn.Module)}
+    layers = [each for each in things if type(each) in classes and compat.is_made(each)]
+    inner = {id(child) for layer in layers for child in compat.tables(layer)[0].values()}
+    return (each for each in layers if id(each) not in inner)
+
+
 def outermost(parameters: list[Any]) -> list[Any]:
     """The modules that hold these parameters, without wrappers. It searches the whole heap."""
     order = {id(each): index for index, each in enumerate(parameters)}
     found = []
-    for layer in outermost_modules():
+    for layer in _outermost_modules():
         while (wrapped := compat.inner_module(layer)) is not None:
             layer = wrapped
         if held := {id(each) for each in torch.nn.Module.parameters(layer)} & order.keys():
@@ -58,11 +66,13 @@ class Replica:
 class FoundModel(TrackedModel):
     """The buckets are a `Replica`'s, and so is the knowledge of which buffers DDP takes from rank 0."""
 
-    def __init__(self, module: Any, scope: Callable[[Any], Scope], replicas: list[Replica]) -> None:
+    has_loaded = False
+
+    def __init__(self, module: Any, replicas: list[Replica]) -> None:
         self.users: weakref.WeakSet[Any] = weakref.WeakSet()  # its optimizers
         self.with_modes = True  # not at a save, after which the script sets them itself
         self._replicas = replicas
-        super().__init__(module, False, scope)
+        super().__init__(module, False)
 
     @staticmethod
     def find_ddp(model: Any) -> Any:

@@ -24,6 +24,7 @@ from .._runs import launch
 from .._session import apart, restoring
 from .._session.part import Captured, Transaction
 from .._session.snapshot import Saved
+from .._torch import objects
 from .._torch.data.source import length
 from .._torch.data.tracked import Position
 from . import place, script
@@ -73,7 +74,7 @@ class Resume:
         self._at_load: States = {}
         self._seed_at_load = 0
         self._counters: dict[str, States] = {}  # as each loader's last epoch ended
-        self._arrived = self._is_done = self._has_agreed = False
+        self._arrived = self._is_done = self._has_agreed = self._is_another_run = False
 
     # ---- Reading.
 
@@ -100,12 +101,20 @@ class Resume:
         where = self._place = tree.decode(saved.entry.states[place.NAME][1])
         if loop.policy.site_default and not (saved.entry.same_job or where["first_seed"] == loop.first_seed):
             self._refuse(Reason.NEW_STAGE("another job saved it, from another seed"))
+        elif self._is_seeded_anew(where, where["first_seed"], loop.first_seed):
+            pass
         elif context.world_size == 1 and where["task"] != launch.place():
             self._refuse(Reason.OTHER_TASK(f"task {where['task']}"))
         else:
             self._set_early(saved, where)
         if where["later"]:
             loop.notes.expect_saves()
+
+    def _is_seeded_anew(self, where: Place, then: int, now: int) -> bool:
+        """Another command with a seed of its own is another run. torch's own seeds are longer than people's."""
+        if where["command"] != launch.command() and then != now and now < 2**32:
+            self._saved, self._place, self._risks, self._is_another_run = None, None, [], True
+        return self._is_another_run
 
     def is_of_this_command(self) -> bool:
         self._context = None
@@ -203,9 +212,7 @@ class Resume:
     def _read_counters(self, position: Position) -> States:
         generators = position.tracker.source.generators
         found = generators.read(generators.found())
-        return {
-            name: state for name, state in found.items() if state[0] == COUNTER and "epoch" in name.rpartition(".")[2]
-        }
+        return {name: state for name, state in found.items() if name in generators.epochs}
 
     def _told(self, position: Position) -> States:
         seen = self._counters.get(position.label, {})
@@ -286,6 +293,8 @@ class Resume:
         self._read()
         where, loop, label = self._place, self._loop, position.label
         takes_up = loop.followed.takes_up_own_state(position)
+        if where and not where["entry"] and torch.initial_seed() != self._seed_at_load:  # the saved run had ended
+            self._is_seeded_anew(where, where["seed"], torch.initial_seed())
         if not (where and self._saved) or (label != where["entry"] and label not in where["training"]):
             self.rebuild_buckets()
             return None
@@ -356,12 +365,20 @@ class Resume:
         with loop.guard:
             self._read()
             self.rebuild_buckets(is_due=False)
+        if self._is_another_run:
+            board.abstain(meeting)
+            if loop.ranks.is_first():
+                say(f"this is a new run from the checkpoint of step {self._step}: the script has a seed of its own")
+            return
         where, saved = self._place, self._saved
         risks = [*self._risks, *(saved.risks if saved else ()), *self._found]
         risks += [risk for each in self._buckets.values() for risk in each]
         risks += [Reason.INTERNAL(loop.guard.fault)] if loop.guard.fault else []
         if where and is_training:
             risks += self._missed(where)
+            with loop.guard:
+                first = saved and saved.parts and saved.parts.get("model 0")
+                risks += objects.forgotten(loop.objects, first) if first and loop.objects else []
             loop.notes.habits, loop.training = where["habits"], loop.training | set(where["training"])
         if is_training and not board.meet(meeting, _SECONDS_WITH_DDP if loop.replicas else _SECONDS_WITHOUT):
             if loop.ranks.is_first():

@@ -35,14 +35,15 @@ class Reason(enum.Enum):
     THREADS = "trainers in several threads share the global generators", "run each in a process of its own"
     # Generators.
     STATELESS = "{} has no state that can be read", "use a generator of random, NumPy or torch"
-    SEARCH = "the search for generators failed at {}", "give them to rngckpt.register"
     # Models.
     UNTRACKED = "{}", "give all models and loaders to one call of track"
     TOO_LARGE = "{} does not fit in the checkpoint", "save right after the optimizer's step, and before validating"
     OBJECTS = (
-        "{} has changed, and is too large or holds what cannot be stored",
+        "training has changed {}, which could not be restored",
         "save it with the checkpoint yourself, or keep tensors and numbers in it",
     )
+    FORGOTTEN = "training has changed {}, which did not come back", "if training depends on that, save and load it"
+    UNSEEN = "the state of {} cannot be seen", "if training depends on that, give it to rngckpt.register"
     RNN_DROPOUT = (
         "cuDNN keeps the state of an RNN's dropout to itself",
         "run with RNGCKPT_DIR set and RNGCKPT_DETERMINISTIC unset, or put nn.Dropout between single layers",
@@ -108,13 +109,14 @@ class Doubt(enum.IntEnum):
 
     NONE = 0
     POSSIBLE = 1
-    LIKELY = 2
-    CERTAIN = 3
+    UNSEEN = 2
+    LIKELY = 3
+    CERTAIN = 4
 
 
 def doubt_of(risk: str) -> Doubt:
-    """Repeated steps can show that some did not matter."""
-    lesser = {Reason.CHANGED_ASIDE: Doubt.POSSIBLE}
+    """Only under the least can a resume be verified, and only the gravest makes it inexact whatever the steps show."""
+    lesser = {Reason.CHANGED_ASIDE: Doubt.POSSIBLE, Reason.FORGOTTEN: Doubt.UNSEEN, Reason.UNSEEN: Doubt.UNSEEN}
     lesser |= dict.fromkeys((Reason.SETTINGS, Reason.CHANGED, Reason.OBJECTS), Doubt.LIKELY)
     lesser |= dict.fromkeys((Reason.EPOCH_RESTARTED, Reason.AFTER_SAVE), Doubt.LIKELY)
     return next((doubt for reason, doubt in lesser.items() if risk.startswith(f"[{reason.code}]")), Doubt.CERTAIN)

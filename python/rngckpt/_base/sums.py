@@ -1,4 +1,6 @@
-"""Checksums of tensors. Each covers all elements, is reduced on the tensor's own device, and is read later."""
+"""Checksums. `digest` is the one for bytes. That of tensors serves the fingerprints: it covers all elements, is reduced
+on the tensor's own device, and is read later.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +18,18 @@ Pieces = list[Any]  # bytes, and words that are still on their devices
 _WIDTH = 1021  # a prime, so that rows which have changed places fall into other columns
 _JOINED_BYTES = 4 << 20
 _SMALL_BYTES = 256 << 10
+
+
+def digest(data: bytes | bytearray | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def digest_of_pieces(pieces: Iterable[bytes | bytearray | memoryview]) -> str:
+    """The `digest` of them all, joined."""
+    state = hashlib.sha256()
+    for piece in pieces:
+        state.update(piece)
+    return state.hexdigest()
 
 
 def _local(tensor: Any) -> Iterator[Any]:

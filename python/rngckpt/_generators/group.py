@@ -18,7 +18,7 @@ COUNTER = "python.int"
 class Generators:
     """The global generators, and those that `roots` hold. Each search iterates `avoid`, and passes over what is in it.
 
-    With `counters`, integer attributes named like `epoch` or `seed` count as generators too.
+    With `counters`, the integers from which a sampler or a dataset may derive its order count as generators too.
     """
 
     def __init__(self, roots: Mapping[str, Any], avoid: Iterable[Any] = (), counters: bool = False) -> None:
@@ -28,8 +28,8 @@ class Generators:
 
     def refresh(self) -> None:
         """Search again, for generators that were made since."""
-        search = Search(*self._arguments)
-        self._places, self._owners, self._risks = search.places, search.owners, search.risks
+        self._search = Search(*self._arguments)
+        self._places, self._risks, self.epochs = self._search.places, self._search.risks, self._search.epochs
 
     @property
     def risks(self) -> list[Risk]:
@@ -80,7 +80,7 @@ class Generators:
 
     def _assign(self, name: str, state: State) -> bool:
         owner, _, key = name.rpartition(".")
-        attributes = self._owners.get(owner)
+        attributes = self._search.owners.get(owner)
         if attributes is None or not key.isidentifier() or name in kinds.GLOBAL_NAMES:
             return False
         present = attributes.get(key)

@@ -403,6 +403,9 @@ class Session:
             if self.checks and not self.guard.off:
                 self.checks.follow()
 
+    def epoch_begins(self) -> None:
+        """Of a loader in a loop of the user's."""
+
     def backward_passes(self) -> int:
         """A number that changes with each, where a subclass follows them."""
         return 0

@@ -26,7 +26,6 @@ from .._generators.group import Generators
 from .._native.context import Digest, Subject
 from .._session.session import Session
 from . import compiling
-from .model.companions import Companions
 from .model.state import ModelState
 
 _GROUPS = 16  # of the tensors of one kind, so that a large model does not make a large manifest
@@ -39,7 +38,7 @@ def _read(unread: Sequence[Unread]) -> list[Digest]:
 
 
 def _of(value: Any) -> sums.Pieces:
-    return plain.Summary(value, sampled=False).pieces()
+    return plain.pieces(value)
 
 
 def _grouped(subject: Subject, lead: str, named: Mapping[str, Any]) -> Iterator[Unread]:
@@ -163,7 +162,6 @@ class Checks:
         self._unread: list[Unread] = []
         self.thread: int | None = None  # the one that trains, while the hooks are there
         self._first = self._had_backward = False
-        self._companions: Companions | None = None
         compiling.watch()
         for earlier in [each for each in _Hooks.watchers if each.thread == threading.get_ident()]:
             earlier.close()
@@ -222,21 +220,6 @@ class Checks:
     def state(self, buffers: bool = True) -> list[Digest]:
         with torch.no_grad():
             return _read(list(self._state(buffers)))
-
-    def find_companions(self) -> None:
-        """Call it before the first step, if that is known."""
-        with torch.no_grad():
-            self._companions = Companions(self._names())
-
-    def _of_companions(self, optimizer: Any, names: Mapping[int, str], first: bool) -> Iterator[Unread]:
-        """A framework loads them itself. A script may tell its scheduler the position only after the first step."""
-        if self._given:
-            return
-        if self._companions is None:
-            self.find_companions()
-        assert self._companions is not None
-        for name, value in self._companions.weights(names) if first else self._companions.positions(optimizer):
-            yield Subject.ATTRIBUTE, name, [value]
 
     # ---- The steps.
 
@@ -301,12 +284,9 @@ class Checks:
             if self.following:
                 first, self._first = self._first, False
                 self._unread += self._state(buffers=False) if first else [_rates(optimizer, names)]
-                self._unread += self._of_companions(optimizer, names, first)
 
     def after_step(self, optimizer: Any) -> None:
         """A rank with a fault still ends the step, since the others may wait for it there."""
-        if self._companions:
-            self._companions.has_stepped = True
         if not (self._had_backward and self._counts(optimizer)):
             return
         with self._session.guard, torch.no_grad():

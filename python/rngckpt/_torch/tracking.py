@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +16,14 @@ from .._native import process
 from .._native.context import Digest, Subject
 from .._session.session import Session
 from .._session.snapshot import Snapshot
+from .._state.changes import Objects, Reach
+from .._state.walk import Scope
 from . import untracked
 from .ranks import Ranks, default_group
 
 if TYPE_CHECKING:
     from .data.tracked import Position
     from .model.tracked import TrackedModel
-    from .objects.walk import Scope
 
 _SEARCHES = (1, 2, 10, 100)  # the saves that look for what is not tracked, which is too slow for each
 
@@ -38,10 +40,14 @@ class Tracking(Session):
         self.models: list[TrackedModel] = []
         self.loaders: dict[str, Position] = {}
         self.roots: dict[str, Any] = {}
+        self.framework: Callable[[], Scope] = lambda: Scope({})  # more roots, and the framework's own keys in them
         self._avoid = list(avoid)
         self._kept: dict[str, Position] = {}
         self.optimizers: Callable[[], list[Any]] | None = None  # if a framework knows them, and has loaded them
-        self._given: list[Any] = []
+        self.modules: Callable[[], list[Any]] = lambda: [each.module for each in self.models]
+        self.objects: Objects | None = None
+        self.reach = Reach.NOTHING
+        self._is_set_up = False
         self._fingerprinted = -1
         self._saves = 0
         self._untracked: list[Risk] = []
@@ -62,7 +68,6 @@ class Tracking(Session):
             note_untested()
         process.claim()
         self.end_checks()
-        self._given = [thing for thing in things if isinstance(thing, torch.nn.Module)]
         models: list[TrackedModel] = []
         loaders: dict[str, Position] = {}
         results, replicated = list(things), default_group() is not None and default_group().size() > 1
@@ -70,7 +75,7 @@ class Tracking(Session):
             if isinstance(thing, torch.nn.Module):
                 with self.guard:
                     known = next((each for each in self.models if each.model is unwrap(thing)), None)
-                    models.append(known or TrackedModel(unwrap(thing), replicated, self._scope))
+                    models.append(known or TrackedModel(unwrap(thing), replicated))
             elif isinstance(thing, (str, bytes, Mapping)) or not hasattr(thing, "__iter__"):
                 raise Error(f"{self._call} takes models and loaders, not a {type(thing).__name__}")
             else:
@@ -85,6 +90,8 @@ class Tracking(Session):
         self.models, self.loaders, self._saves = models, loaders, 0
         self.parts = {**{f"model {index}": each for index, each in enumerate(models)}, **loaders}
         self.checks = Checks(self, lambda: self.models, self._batches, self.optimizers)
+        with self.guard:
+            self.note_start()
         return results[0] if len(results) == 1 else tuple(results)
 
     def keep(self, position: Position) -> None:
@@ -102,16 +109,39 @@ class Tracking(Session):
     def backward_passes(self) -> int:
         return sum(each.backward_passes for each in self.models)
 
-    def _scope(self, module: Any) -> Scope:
-        """The framework's roots go with the first model."""
-        from .model.state import ROOT
-        from .objects.walk import Scope
+    def _scope(self) -> Scope:
+        from . import objects
 
-        others = [each for each in self._given if not any(module is layer for layer in each.modules())]
-        is_first = not self._given or not any(self._given[0] is each for each in others)
+        modules = {f"{objects.ROOT}{index or ''}": each for index, each in enumerate(self.modules())}
         followed = [each for loader in self.loaders.values() for each in loader.objects()]
-        avoid = (*self._avoid, *others, *followed, *registry.registered.values())
-        return Scope({ROOT: module} | (self.roots if is_first else {}), avoid, [module, *others])
+        more = self.framework()
+        avoid = [
+            each
+            for each in (*self._avoid, *followed, *registry.registered.values())
+            if not any(each is root for root in more.roots.values())
+        ]
+        return objects.scope({**modules, **self.roots, **more.roots}, modules.values(), avoid, more.hidden)
+
+    def note_start(self) -> None:
+        """The models are known. Objects that were noted for earlier ones keep those notes."""
+        if self.modules() and self.objects:
+            self.objects.note_set_up(by_hooks=self.reach == Reach.ALL)
+        elif self.modules():
+            self.objects = Objects(self._scope, seed=sys.modules["torch"].initial_seed())
+            self.objects.reach = self.reach
+        self._is_set_up = self.reach == Reach.ALL
+        self.hand_out_objects()
+
+    def hand_out_objects(self) -> None:
+        for index, model in enumerate(self.models):
+            model.attributes, model.on_step = None if index else self.objects, self.epoch_begins
+
+    def epoch_begins(self) -> None:
+        """What the script has made since `note_start` is the set-up's too."""
+        if self.objects and not self._is_set_up:
+            self._is_set_up = True
+            with self.guard:
+                self.objects.note_set_up()
 
     def fingerprint_value(self, step: int, name: str, value: Any) -> None:
         """In a loop that is followed, it joins the fingerprints of the optimizer's next step."""
@@ -124,7 +154,7 @@ class Tracking(Session):
             if step != self._fingerprinted:
                 states = self.generators().read() | registry.read()
                 self.note([Digest(Subject.REGISTERED, name, state[1]) for name, state in states.items()], step)
-            data = sums.read([plain.Summary(value, sampled=False).pieces()])[0]
+            data = sums.read([plain.pieces(value)])[0]
         self._fingerprinted = step
         self.fingerprint(step, name, data)
 

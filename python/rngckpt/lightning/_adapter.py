@@ -20,8 +20,7 @@ from .._runs.own import OwnRun, Rest, directory_of_step, remove_other_steps
 from .._session.session import AT_SAVE, Session
 from .._session.snapshot import Saved, Snapshot
 from .._session.stores import MANIFEST, MANIFEST_FILE, RANK_DATA, InShards, Inside
-from .._torch import writer
-from .._torch.objects import part as objects
+from .._torch import objects, writer
 from .._torch.ranks import Ranks
 from .._torch.staging import Stage
 from . import _edits, _folders, _hooks, _outputs
@@ -266,8 +265,8 @@ class LightningAdapter:
 
     def _is_same_run(self, saved: Saved) -> bool:
         """Under a site's default, nobody has asked that a checkpoint's generators replace the script's seed."""
-        notes = saved.parts and objects.notes_of(saved.parts["model"])
-        return saved.entry.same_job or bool(notes and self.observer.attributes.has_seed_of(notes))
+        seed = objects.seed_of(saved.parts["model"]) if saved.parts else None
+        return saved.entry.same_job or seed == self.observer.attributes.seed
 
     def _run_loop(self, original: Function) -> None:
         if self.observer.tuning:

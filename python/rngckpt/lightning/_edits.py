@@ -34,7 +34,7 @@ def _checksums(loops: Loops, checkpoint: dict[str, Any]) -> dict[str, bytes]:
         with contextlib.suppress(KeyError, AttributeError):
             items = checkpoint["callbacks"][key].items()
             parts[f"the state of {key}"] = [(name, each) for name, each in items if type(each) in (bool, int, float)]
-    return dict(zip(parts, sums.read([plain.Summary(each, sampled=False).pieces() for each in parts.values()])))
+    return dict(zip(parts, sums.read([plain.pieces(each) for each in parts.values()])))
 
 
 def written(loops: Loops, checkpoint: dict[str, Any]) -> State:

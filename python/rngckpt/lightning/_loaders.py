@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, TypedDict
 
 from .._base.guard import theirs
@@ -13,11 +13,12 @@ from .._generators.group import Generators
 from .._generators.registry import has_own_state
 from .._native.context import States
 from .._session.part import Captured, Transaction
-from .._torch import compat
+from .._state.changes import Changes, Objects
+from .._torch import compat, old_attributes
 from .._torch.data import stored
 from .._torch.data.source import length
 from .._torch.data.tracker import Tracker
-from .._torch.objects.attributes import Attributes
+from . import _model
 from ._compat import Fetcher, Loops
 
 _MADE_BYTES = 16 << 10
@@ -26,7 +27,7 @@ _MADE_BYTES = 16 << 10
 class Made(TypedDict):
     epoch: int
     generators: States  # those that making the loaders drew from, before it did
-    attributes: States  # the user's small ones, at that time
+    attributes: bytes | States  # the changes in the user's small ones, at that time
 
 
 class Stored(TypedDict):
@@ -62,15 +63,14 @@ class StageLoaders:
         patches: Patches,
         generators: Callable[[], Generators],
         is_over: Callable[[], bool],
-        users: Callable[[], tuple[Attributes | None, list[Any]]],
+        users: Callable[[], tuple[Objects | None, list[Any]]],
     ) -> None:
         self.stage = stage
         self.trackers: list[Tracker] = []
         self._expected: Stored | None = None
         self._loops, self._generators, self._is_over = loops, generators, is_over
         self._users = users
-        self._later: Collection[str] = ()
-        self._attributes_before: States = {}
+        self._attributes_before = b""
         self._combined: Any = None
         self._diversion = Patches(patches.guard)
         self._before: States | None = None
@@ -97,14 +97,16 @@ class StageLoaders:
         if self._expected:
             made = self._expected["made"]
             with generators.preserved(), self._loops.in_epoch(made["epoch"]), contextlib.ExitStack() as undo:
-                if attributes and "attributes" in made:
-                    attributes.rewind(self._later, made["attributes"], undo)
+                if isinstance(then := made.get("attributes"), dict):
+                    old_attributes.write(_model.roots_of(self._loops), then, undo)
+                elif attributes and then:
+                    attributes.rewind(Changes.decode(then), undo)
                 generators.write(made["generators"])
                 original()
                 self._follow()
             return
         self._before = generators.read()
-        self._attributes_before = attributes.read(_MADE_BYTES).values if attributes else {}
+        self._attributes_before = attributes.changes(_MADE_BYTES, since_start=True).encode() if attributes else b""
         original()
         self._follow()
 
@@ -164,12 +166,9 @@ class StageLoaders:
         risks = [Reason.LOADER_STARTED("the train loader")] * self._late
         return Captured(state, risks=risks + [risk for tracker in self.trackers for risk in tracker.risks()])
 
-    def expect(self, saved: Stored | None, changed: Collection[str] = ()) -> None:
-        """Until `restore`, the loaders are made as they were in the run that saved, and are not started.
-
-        `changed` names the user's attributes that training had changed.
-        """
-        self._expected, self._later = saved, changed
+    def expect(self, saved: Stored | None) -> None:
+        """Until `restore`, the loaders are made as they were in the run that saved, and are not started."""
+        self._expected = saved
 
     def is_expected(self) -> bool:
         return self._expected is not None

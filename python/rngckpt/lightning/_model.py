@@ -6,13 +6,17 @@ import functools
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+import torch
+
 from .._base import plain, tensors
+from .._base.guard import theirs
 from .._session.part import Captured, Transaction
+from .._state.changes import Objects
+from .._state.walk import Scope
+from .._torch import objects
 from .._torch.model import state
 from .._torch.model.leftovers import Leftovers
 from .._torch.model.state import ROOT, ModelState
-from .._torch.objects.attributes import Attributes, Stored
-from .._torch.objects.walk import Scope
 from . import _hooks
 from ._compat import Loops
 from ._position import LoopPosition
@@ -31,9 +35,8 @@ def training_callbacks(loops: Loops) -> dict[str, Any]:
 @functools.cache
 def _lightnings_own(package: Any) -> frozenset[str]:
     bases = (package.LightningModule(), package.LightningDataModule())
-    return frozenset({"_hparams_initial", "_hparams_name", *(name for each in bases for name in vars(each))}) - {
-        "training"
-    }
+    names = {"_hparams_initial", "_hparams_name", *(name for each in bases for name in vars(each))}
+    return frozenset(names - vars(torch.nn.Module()).keys())
 
 
 def roots_of(loops: Loops) -> dict[str, Any]:
@@ -41,25 +44,37 @@ def roots_of(loops: Loops) -> dict[str, Any]:
     return roots | {f"callbacks[{key}]": each for key, each in training_callbacks(loops).items()}
 
 
-def attributes_of(loops: Loops, loaders_own: Callable[[], Iterable[Any]]) -> Attributes:
+def attributes_of(loops: Loops, loaders_own: Callable[[], Iterable[Any]]) -> Objects:
     trainer = loops.trainer
 
     def scope() -> Scope:
         roots = roots_of(loops)
+        hidden = {
+            id(vars(each)): _lightnings_own(loops.package)
+            for each in (roots[ROOT], roots["datamodule"])
+            if each is not None
+        }
         others = (each for each in trainer.callbacks if not any(each is root for root in roots.values()))
         avoid = (trainer, trainer.strategy, trainer.precision_plugin, *trainer.loggers, *others, *loaders_own())
-        stateful = [name for name, root in roots.items() if name != ROOT and root is not None]
-        return Scope(roots, avoid, [roots[ROOT]], _lightnings_own(loops.package), stateful)
+        schedulers = [each.scheduler for each in trainer.lr_scheduler_configs]
+        optimizing = objects.optimizing(trainer.optimizers, schedulers)
+        return objects.scope(roots | optimizing.roots, [roots[ROOT]], avoid, {**hidden, **optimizing.hidden})
 
-    return Attributes(scope, plain.MAX_BYTES)
+    def in_state_dicts() -> set[int]:
+        owners = (each for name, each in roots_of(loops).items() if name != ROOT and each is not None)
+        held = (leaf for each in owners for leaf in plain.leaves(theirs(each.state_dict)) if tensors.is_dense(leaf))
+        return {each.untyped_storage().data_ptr() for each in held if tensors.has_address(each)}
+
+    found = Objects(scope, seed=torch.initial_seed())
+    found.elsewhere = in_state_dicts
+    return found
 
 
 class LightningModel(ModelState):
     """The loop knows which gradients are pending."""
 
-    def __init__(self, loops: Loops, position: LoopPosition, attributes: Attributes) -> None:
+    def __init__(self, loops: Loops, position: LoopPosition, attributes: Objects) -> None:
         trainer, module = loops.trainer, loops.trainer.lightning_module
-        self.is_own_run = False
         self._loops, self._position = loops, position
         super().__init__(trainer.strategy.model, module, trainer.world_size > 1, attributes)
         stock = loops.package.LightningModule.optimizer_zero_grad
@@ -78,8 +93,8 @@ class LightningModel(ModelState):
     def optimizers(self) -> list[Any]:
         return list(self._loops.trainer.optimizers)
 
-    def compare_attributes(self, saved: Stored) -> None:
-        self.attributes.compare(saved, self.is_own_run)
+    def roots(self) -> dict[str, Any]:
+        return roots_of(self._loops)
 
     def capture(self) -> Captured[state.Stored]:
         captured = super().capture()

@@ -20,8 +20,8 @@ from .._base.risks import Reason
 from .._generators.group import Generators
 from .._session.session import Session
 from .._session.snapshot import Snapshot
+from .._state.changes import Objects
 from .._torch.checks import Checks
-from .._torch.objects.attributes import Attributes
 from . import _edits, _hooks, _model, _replay
 from ._compat import Loops
 from ._hooks import Hook, HookWatcher
@@ -45,7 +45,7 @@ def generators_of(trainer: Any) -> Generators:
 class FitObserver:
     """It gives the session its parts. All that it has patched is undone when `patches` close."""
 
-    attributes: Attributes
+    attributes: Objects
 
     def __init__(self, loops: Loops, session: Session, patches: Patches) -> None:
         self.loops, self.trainer, self.session, self.patches = loops, loops.trainer, session, patches
@@ -98,7 +98,7 @@ class FitObserver:
     def _models(self) -> list[LightningModel]:
         return [self.model] if self.model else []
 
-    def _noted(self) -> Attributes:
+    def _noted(self) -> Objects:
         if "attributes" not in vars(self):
             self.attributes = _model.attributes_of(self.loops, self._loaders_own)
         return self.attributes
@@ -106,7 +106,7 @@ class FitObserver:
     def _loaders_own(self) -> list[Any]:
         return [each for stage in self.loaders.values() for tracker in stage.trackers for each in tracker.objects()]
 
-    def _users(self) -> tuple[Attributes | None, list[Any]]:
+    def _users(self) -> tuple[Objects | None, list[Any]]:
         return vars(self).get("attributes"), [each for each in _model.roots_of(self.loops).values() if each is not None]
 
     def _note_start(self, original: Function, *args: Any, **kwargs: Any) -> None:
@@ -128,7 +128,7 @@ class FitObserver:
     def _train_started(self) -> None:
         assert self.model is not None
         self.model.begin()
-        self.attributes.note_set_up()
+        self.attributes.note_set_up(by_hooks=True)
 
     def _epoch_starts(self) -> None:
         if _hooks.users_own(self.loops, _hooks.EPOCH_START):

@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 import torch
 
 from .._base import plain, tree
+from .._base.errors import Error
 from .._base.patches import Patches
 from .._base.risks import Inexact, Reason
 from .._native.context import States
@@ -107,10 +108,10 @@ class LoopPosition:
             for name, from_end in (("outputs", 3), ("batch", 2)):
                 if any(_hooks.reads_argument(method, from_end) for method in methods):
                     wanted[name] = hook.arguments[-from_end]
-        for name, value in wanted.items():
-            if not plain.is_plain(value):
-                raise Inexact(Reason.BATCH_NEEDED(f"{hook.name} still needs the {name}"))
-        return {name: tree.encode(value, objects=True) for name, value in wanted.items()}
+        try:
+            return {name: tree.encode(value, objects=True) for name, value in wanted.items()}
+        except (Error, RecursionError):
+            raise Inexact(Reason.BATCH_NEEDED(f"{hook.name} still needs the {' and the '.join(wanted)}")) from None
 
     def restore(self, saved: Captured[Stored], transaction: Transaction) -> None:
         """The counters are set earlier, since the hooks that run again read them."""

@@ -32,7 +32,7 @@ def _copied(value: Any, to_cpu: bool) -> Any:
 
 
 def _checksum(state: Any) -> bytes:
-    return sums.read([plain.Summary(state, sampled=False).pieces()])[0]
+    return sums.read([plain.pieces(state)])[0]
 
 
 def optimizing(trainer: Any) -> list[Any]:

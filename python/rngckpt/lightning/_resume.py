@@ -18,7 +18,7 @@ from .._base.guard import theirs
 from .._base.patches import Function, Patches, assign_item
 from .._base.risks import Reason
 from .._session.snapshot import Saved
-from .._torch.objects import part as objects
+from .._torch import objects
 from . import _edits, _hooks, _model, _replay
 from ._observer import FitObserver
 from ._position import Stored
@@ -43,7 +43,7 @@ class Resume:
         self._observer, self._loops, self._trainer = observer, observer.loops, observer.trainer
         self._session, self._counters = observer.session, counters
         self._saved = _for_these_callbacks(saved, observer.trainer)
-        self._started, self._finished, self._own = False, finished, own
+        self._started, self._finished = False, finished
         self._kept = contextlib.ExitStack()
         self._same_set_up = False
         if saved.parts:
@@ -51,11 +51,10 @@ class Resume:
             self._place = self._loop["place"]
             self._arguments = {name: tree.decode(data) for name, data in saved.parts["loop"].data.items()}
             self._loops.skip_sanity_check(observer.patches)  # the run that saved has had it
-            notes = objects.notes_of(saved.parts["model"])
-            if notes:
-                observer.attributes.compare(notes, own)
+            observer.attributes.is_own_run = own
+            objects.compare(observer.attributes, saved.parts["model"])
             for stage, loaders in observer.loaders.items():
-                loaders.expect(saved.parts[f"{stage} loaders"].state, notes["checksums"] if notes else ())
+                loaders.expect(saved.parts[f"{stage} loaders"].state)
             observer.on_loaded = self._keep_weights
 
     def _keep_weights(self) -> None:
@@ -122,8 +121,6 @@ class Resume:
             return True
         torch.set_grad_enabled(True)
         self._started = True
-        assert self._observer.model is not None
-        self._observer.model.is_own_run = self._own
         with self._kept, _replay.states_kept(_replay.optimizing(self._trainer) if self._same_set_up else ()):
             theirs(fit.on_run_start)
         loops.set_progress(self._loop["progress"])

@@ -27,6 +27,10 @@ from .._session.part import Captured, Transaction
 from .._session.session import AT_SAVE
 from .._session.snapshot import Saved, Snapshot
 from .._session.stores import Beside
+from .._state import borders
+from .._state.changes import Reach
+from .._state.walk import Scope
+from .._torch import objects
 from .._torch.data.source import length
 from .._torch.data.tracked import Position, TrackedLoader
 from .._torch.ranks import Ranks
@@ -122,6 +126,7 @@ class TrainerAdapter:
                 _compat.hook_loop(patches, trainer, self._planned, self._begin, self._after_step)
                 for hook in ("on_train_begin", "on_epoch_begin", "on_epoch_end", "on_prediction_step", "on_save"):
                     patches.wrap(trainer.callback_handler, hook, getattr(self, f"_{hook}"))
+                self._note_start()
             if session.start():
                 resume_from_checkpoint = self._checkpoints.choose(resume_from_checkpoint)
                 patches.enter_context(self._boundary.training())
@@ -168,18 +173,38 @@ class TrainerAdapter:
         early = any(count >= each.early_stopping_patience for count, each in used)
         return self._checkpoints.run.had_finished or (early if "patience_used" in place else place["stopped_early"])
 
-    def _track(self) -> None:
+    def _note_start(self) -> None:
+        """Before Trainer loads a checkpoint into the user's objects."""
         trainer, session = self._trainer, self.session
-        loader = trainer.callback_handler.train_dataloader
-        session.optimizers = lambda: [trainer.optimizer]
+        session.modules = lambda: [each.module for each in session.models] or [trainer.model]
+        session.reach, session.objects, session.framework = Reach.ALL, None, self._scope
         session.roots = {f"callbacks[{index}]": each for index, each in enumerate(self._users_callbacks())}
         for name, value in vars(trainer).items():
             if name in _HOLDERS or kinds.kind_of(value):
                 session.roots[f"trainer.{name}"] = value
+        session.note_start()
+
+    def _scope(self) -> Scope:
+        """A subclass of Trainer may keep state of its own."""
+        trainer = self._trainer
+        inner = [
+            getattr(each, name, each)
+            for each, name in ((trainer.optimizer, "optimizer"), (trainer.lr_scheduler, "scheduler"))
+        ]
+        found = objects.optimizing(filter(None, inner[:1]), inner[1:])
+        hidden = {**found.hidden, id(vars(trainer)): {"rng_ckpt", *borders.frameworks_names(type(trainer))}}
+        return Scope({**found.roots, "trainer": trainer}, hidden=hidden)
+
+    def _track(self) -> None:
+        trainer, session = self._trainer, self.session
+        loader = trainer.callback_handler.train_dataloader
+        session.optimizers = lambda: [trainer.optimizer]
         tracked = session.track([trainer.model_wrapped, loader], PreparedPosition if is_prepared(loader) else Position)
         self._position = tracked[1].rng_position
         self._position.judges_lookahead = False
         session.parts["loop"] = self
+        if session.objects:
+            session.objects.is_own_run = self._checkpoints.run.resumed
 
     def _evaluation_loader(self, original: Function, eval_dataset: Any = None) -> Any:
         """Trainer keeps a loader that has persistent workers, and makes any other anew each time."""

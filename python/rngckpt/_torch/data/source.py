@@ -15,9 +15,9 @@ from ..._base.guard import Guard, theirs
 from ..._base.risks import Reason, Risk
 from ..._generators.group import Generators
 from ..._generators.registry import has_own_state
-from ..._generators.search import is_counter
-from .. import compat
-from ..objects.walk import Scope
+from ..._generators.search import counters_of
+from ..._state.walk import Scope
+from .. import compat, objects
 from . import inner
 
 _HOLDERS = ("generator", "dataset", "collate_fn", "sampler", "batch_sampler")
@@ -76,9 +76,11 @@ class Source:
             roots = {} if has_own_state(loader) else {"loader": loader}
             for index, each in enumerate(each for each in self.inner if not each.persistent_workers):
                 roots |= {f"inner {index}: {name}": getattr(each, name) for name in _HOLDERS}
-            return Scope(roots, avoid)
+            return objects.data_scope(roots, avoid)
         roots = {name: getattr(loader, name) for name in ("dataset", self.sampler_attribute, "collate_fn")}
-        return Scope(roots, (*avoid, *([loader.dataset] if self.dataset_has_state and not self.mapped else [])))
+        return objects.data_scope(
+            roots, (*avoid, *([loader.dataset] if self.dataset_has_state and not self.mapped else []))
+        )
 
     def has_live_workers(self) -> bool:
         return self.persistent and compat.has_iterator(self.loader)
@@ -103,8 +105,9 @@ class Source:
         return shape
 
     def _numbers(self) -> dict[str, int]:
-        attributes = getattr(self.loader.dataset if self.standard else self.loader, "__dict__", {})
-        return {name: value for name, value in attributes.items() if type(value) is int and not is_counter(name)}
+        owner = self.loader.dataset if self.standard else self.loader
+        found = ((name, value) for name, value in plain.attributes(owner).items() if type(value) is int)
+        return {name: value for name, value in found if name not in counters_of(type(owner))}
 
     def may_keep_position(self) -> bool:
         """Whether an iterable that was left in the middle shows signs of going on from there."""

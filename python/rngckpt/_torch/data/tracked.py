@@ -10,7 +10,8 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypedDict
 
-from ..._base import plain, tree
+from ..._base import tree
+from ..._base.errors import Error
 from ..._base.patches import pickled_as
 from ..._base.risks import Reason, Risk
 from ..._session.part import Captured, Transaction
@@ -130,6 +131,7 @@ class Position:
         if self.replaced:
             self.replaced = False
             self.warn(Reason.UNTRACKED(f"a later call of track has replaced {self.label}"))
+        self.session.epoch_begins()
         restored, self.session.restored = self.session.restored, None
         self.ahead.end_epoch()
         if self.saved is not None and self._decide(goes_on):
@@ -264,9 +266,9 @@ class Position:
             state["habit"] = self.ahead.habit()
         captured = Captured(state, risks=self.tracker.risks())
         if held := self.held or (self.ahead.held() if self.saved is None and self.judges_lookahead else []):
-            if plain.is_plain(held):
+            try:
                 captured.data[_HELD] = tree.encode(held, objects=True)
-            else:
+            except Error:
                 captured.risks.append(Reason.OBJECTS(f"the batch that was fetched ahead from {self.label}"))
         return captured
 

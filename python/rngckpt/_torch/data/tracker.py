@@ -19,9 +19,8 @@ from ..._base.risks import Reason, Risk
 from ..._generators import kinds
 from ..._generators.registry import has_own_state, load_own_state, own_state
 from ..._native.context import States
-from .. import compat
-from ..objects import part as objects
-from ..objects.attributes import Attributes
+from ..._state.changes import Objects
+from .. import compat, objects
 from . import mutated, stored
 from .source import Source
 from .strategies import Epoch, Make, strategy_for
@@ -69,7 +68,7 @@ class Tracker:
         guard: Guard | None = None,
         back: int = 0,
         avoid: Any = (),
-        elder: Attributes | None = None,
+        elder: Objects | None = None,
         base: bool = False,
         roots: Collection[Any] = (),
     ) -> None:
@@ -92,7 +91,7 @@ class Tracker:
     def loader(self) -> Any:
         return self.source.loader
 
-    def _follow_inner(self, loader: Any, elder: Attributes | None) -> Tracker:
+    def _follow_inner(self, loader: Any, elder: Objects | None) -> Tracker:
         """A wrapper is replayed, but persistent workers inside it bring their states from the epochs before."""
         source, base = self.source, torch.utils.data.DataLoader
         tracker = Tracker(loader, f"the loader in {source.label}", source.guard, 0, source.avoid, elder, True)
@@ -202,12 +201,10 @@ class Tracker:
         generators, epoch = self.source.generators, self._epoch
         generators.refresh()
         position = stored.Position(shape=self._shape(), generators=generators.read(generators.found()))
-        changes = self.mutated.read()
-        position["mutated"], position["pending"] = mutated.as_states(changes), self._pending
-        position["notes"] = self.mutated.stored(changes)
+        position["mutated"], position["pending"] = self.mutated.states(), self._pending
+        position["notes"] = self.mutated.notes
         if self.source.persistent:
-            first = self.mutated.first_values(changes.values)
-            position["spawned"] = {mutated.PREFIX + name: each for name, each in first.items()} | self._mutated_at_spawn
+            position["spawned"] = self.mutated.before(self._mutated_at_spawn, position["mutated"])
         if epoch is None:
             return self._between_epochs(position)
         moments = epoch.moments(back)
@@ -221,7 +218,8 @@ class Tracker:
                 return self._add_own_states(position)
         used, cursor = moments[0][:2] if moments else (epoch.used, epoch.cursor())
         position["latest"], position["inner"] = position["mutated"], self._inner_at_start
-        position["mutated"], position["epoch"] = self._mutated_at_start, epoch.state(used, cursor)
+        position["mutated"] = self.mutated.before(self._mutated_at_start, position["latest"])
+        position["epoch"] = epoch.state(used, cursor)
         redo = [moment.generators for moment in moments]
         position["epoch"].update({"used": used, "over": over, "at_spawn": epoch.workers.at_spawn, "redo": redo})
         return self._add_own_states(position) if epoch.needs_own_states else position
@@ -243,13 +241,12 @@ class Tracker:
             f"{k} was {was} and is {shape.get(k)}" for k, was in position["shape"].items() if was != shape.get(k)
         ]
         risks = [Reason.LOADER_CHANGED(f"in {label}, {', '.join(changes)}")] if changes else []
-        if notes := position.get("notes"):
-            self.mutated.compare(notes)
-            risks += [] if changes else objects.changes(self.mutated.mentioned, "", f"in {label}, ")
-            position = _without(position, self.mutated.theirs) if self.mutated.theirs else position
+        unseen = self.mutated.compare_with(position.get("notes"), position.get("latest", position.get("mutated", {})))
+        risks += objects.named(Reason.UNSEEN, unseen, f"in {label}, ")
+        risks += [] if changes else objects.changes(self.mutated, f"in {label}, ")
+        position = _without(position, self.mutated.mentioned) if self.mutated.mentioned else position
         self._mutated_at_start, epoch = position.get("mutated", {}), position.get("epoch")
         self._mutated_at_spawn, self._inner_at_start = position.get("spawned", {}), position.get("inner", [])
-        latest = mutated.values_of(position.get("latest", {}))
         holder = epoch or position["pending"]
         for states in (self._mutated_at_start, *((holder and holder["workers"]) or ())):
             risks += mutated.risks(label, states)
@@ -257,7 +254,7 @@ class Tracker:
         try:
             for tracker, inner in zip(self._inner, self._inner_at_start):
                 risks += tracker.restore(inner)
-            self.mutated.assign(self._mutated_at_start, latest)
+            lost = self.mutated.assign(self._mutated_at_start)
             if "dataset" in position and "dataset" in own:
                 load_own_state(own["dataset"], position["dataset"])
             if "loader" in position and not changes:
@@ -270,17 +267,10 @@ class Tracker:
                 risks.append(Reason.OTHER_BATCHES(label))
             if not (epoch and self.source.inner):  # there the replay has set them, and a thread may be using them
                 risks += [Reason.UNMATCHED(f'"{n}" of {label}') for n in generators.write(position["generators"])]
-                self._catch_up(position, latest)
+                lost += self.mutated.assign(position.get("latest", {}))  # what has changed since the epoch began
         finally:
             generators.write(before)
-        return risks
-
-    def _catch_up(self, position: stored.Position, latest: States) -> None:
-        """To what the program has changed since the epoch began. What the replay has set stays the same object."""
-        then = {name: position["notes"]["checksums"].get(name) for name in latest}
-        now = self.mutated.checksums(then, ())
-        same = {mutated.PREFIX + name for name in latest if now.get(name) == then[name]}
-        self.mutated.assign({name: state for name, state in position.get("latest", {}).items() if name not in same})
+        return risks + objects.named(Reason.OBJECTS, list(dict.fromkeys(lost)), f"in {label}, ")
 
     def _resume(self, saved: stored.Epoch) -> bool:
         epoch = self._new_epoch(saved["at_spawn"], saved["workers"])

@@ -13,8 +13,7 @@ from ..._generators.group import Generators
 from ..._generators.registry import load_own_state, own_state
 from ..._native import signals
 from ..._native.context import States
-from .. import compat
-from ..objects.walk import Scope
+from .. import compat, objects
 from .mutated import PREFIX, ROOM_IN_WORKER, Mutated
 from .ring import Progress, StateRing, wait_for
 from .source import Source
@@ -57,11 +56,11 @@ class Reporter:
         self._attributes: States = {}
         self._due = self._preload[worker] if self._preload else None
         self._iterable = isinstance(self._dataset, torch.utils.data.IterableDataset) and not self._own
-        roots = {"dataset": self._dataset, "collate_fn": self._collate} if self._iterable or self._spawned else {}
-        scope = Scope(roots, in_worker=True)
+        roots = {"dataset": self._dataset, "collate_fn": self._collate}
         if self._spawned:
-            Mutated(lambda: scope, ROOM_IN_WORKER).assign(self._spawned)
-        self._mutated = Mutated(lambda: scope if self._iterable else Scope({}), ROOM_IN_WORKER)
+            Mutated(lambda: objects.data_scope(roots, in_worker=True), 0).assign(self._spawned)
+        roots = roots if self._iterable else {}
+        self._mutated = Mutated(lambda: objects.data_scope(roots, in_worker=True), ROOM_IN_WORKER)
         compat.wrap_fetchers(self._dataset, self._begin_epoch)
 
     def _load(self) -> None:

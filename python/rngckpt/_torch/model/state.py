@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypedDict
 
 import torch
@@ -18,13 +18,11 @@ from ..._base.errors import failing_to
 from ..._base.risks import Reason
 from ..._session.part import Captured, Transaction
 from ..._session.snapshot import OPTIONAL_ROOM
-from .. import compat, compiling, determinism
-from ..objects import part as objects
-from ..objects.attributes import Attributes
+from ..._state.changes import Objects
+from .. import compat, compiling, determinism, objects, old_attributes
+from ..objects import ROOT
 from . import order, pruning
 from .buckets import BucketLayout
-
-ROOT = "module"  # what the user's module is called among the roots of its attributes
 
 
 class Stored(TypedDict, total=False):
@@ -55,10 +53,11 @@ class ModelState:
     """Make it before the first backward pass. Changes of modes are measured from `begin`.
 
     `model` may be DDP or hold it, and `module` is the user's own inside it. `replicated` says that there are other
-    ranks. A subclass says which gradients are pending, and which optimizers there are.
+    ranks. The first model of a run has its `attributes`. A subclass says which gradients are pending, and
+    which optimizers there are.
     """
 
-    def __init__(self, model: Any, module: Any, replicated: bool, attributes: Attributes) -> None:
+    def __init__(self, model: Any, module: Any, replicated: bool, attributes: Objects | None = None) -> None:
         self.ddp, self.module, self.attributes = self.find_ddp(model), module, attributes
         self.buckets = BucketLayout(self.ddp)
         self.steps = 0
@@ -94,9 +93,8 @@ class ModelState:
     def optimizers(self) -> Iterable[Any]:
         raise NotImplementedError
 
-    def compare_attributes(self, saved: objects.Stored) -> None:
-        """Find what the user has changed."""
-        raise NotImplementedError
+    def roots(self) -> Mapping[str, object]:
+        return {ROOT: self.module}
 
     def restore_order(self, saved: list[order.Order], undo: contextlib.ExitStack) -> None:
         order.restore(saved, self.optimizers(), self.parameters(), undo)
@@ -162,7 +160,8 @@ class ModelState:
         captured.risks += [Reason.TOO_LARGE("a gradient that FSDP has yet to reduce")] * any(
             map(compat.holds_unreduced_gradient, self.module.modules() if self._shards else ())
         )
-        objects.capture(self.attributes, captured)
+        if self.attributes:
+            objects.capture(self.attributes, captured)
         if self._replicated:
             self._capture_buffers(captured)
         return captured
@@ -181,12 +180,12 @@ class ModelState:
 
     def restore(self, saved: Captured[Stored], transaction: Transaction) -> None:
         state, undo = saved.state, transaction.undo
+        if self.attributes:
+            objects.restore(self.attributes, saved, transaction)
         for key in (each for each in saved.data if each.startswith("pruned:")):
             with failing_to(f'restore the pruning of "{key.partition(":")[2]}"'):
                 pruning.restore(self.module, key.partition(":")[2], tree.decode(saved.data[key]), undo)
-        if notes := objects.notes_of(saved):
-            self.compare_attributes(notes)
-        objects.restore(self.attributes, saved, transaction, ROOT)
+        old_attributes.restore(self.roots(), saved, transaction)
         self.buckets.restore(state["buckets"], transaction)
         self.buckets.comm_hooks.restore(saved, transaction)
         transaction.on_commit.append(lambda: compiling.write(state.get("shapes", {})))
@@ -200,7 +199,7 @@ class ModelState:
         self._restore_data(saved, transaction)
 
     def _is_changed(self, name: str) -> bool:
-        return any(each.startswith(f"{name}.") for each in self.attributes.mentioned)
+        return bool(self.attributes) and any(each.startswith(f"{name}.") for each in self.attributes.mentioned)
 
     def _restore_modes(self, state: Stored, undo: contextlib.ExitStack) -> None:
         parameters = dict(self.module.named_parameters())

@@ -7,10 +7,8 @@ import weakref
 from collections.abc import Callable, Collection
 from typing import Any
 
-from ..._base import plain
 from ..._session.part import Captured, Transaction
-from ..objects import attributes
-from ..objects.walk import Scope
+from .. import objects
 from . import order
 from .leftovers import Leftovers, after_each_step, watched
 from .state import ModelState, Stored
@@ -22,11 +20,11 @@ def _weakly(method: Callable[[Any], None]) -> Callable[[Any], None]:
 
 
 class TrackedModel(ModelState):
-    """`scope` says where to look for the attributes that go with the user's module."""
+    has_loaded = True  # at a restore, the script has loaded all that it is going to
 
-    def __init__(self, model: Any, replicated: bool, scope: Callable[[Any], Scope]) -> None:
+    def __init__(self, model: Any, replicated: bool) -> None:
         module = model if (ddp := self.find_ddp(model)) is None else ddp.module
-        super().__init__(model, module, replicated, attributes.Attributes(lambda: scope(module), plain.MAX_BYTES))
+        super().__init__(model, module, replicated)
         self.model = model
         self.backward_passes = 0  # a multiple of their number
         self._watched = watched(module)
@@ -34,6 +32,7 @@ class TrackedModel(ModelState):
         self._hooks = [each.register_post_accumulate_grad_hook(_weakly(self._accumulated)) for each in self._watched]
         self._stepped_by: weakref.WeakKeyDictionary[Any, set[int]] = weakref.WeakKeyDictionary()
         self._leftovers = Leftovers(self)
+        self.on_step: Callable[[], None] = lambda: None
         self._orders: list[order.Order] = []
         after_each_step(self._stepped)
 
@@ -49,10 +48,6 @@ class TrackedModel(ModelState):
 
     def optimizers(self) -> list[Any]:
         return list(self._stepped_by)
-
-    def compare_attributes(self, saved: attributes.Stored) -> None:
-        self.attributes.compare(saved)
-        self.attributes.keep_what_was_set(saved)
 
     def restore_order(self, saved: list[order.Order], undo: contextlib.ExitStack) -> None:
         """The program may load its optimizer after the restore."""
@@ -70,6 +65,7 @@ class TrackedModel(ModelState):
         if stepped := self._unstepped & self._stepped_by.get(optimizer, set()):
             self._unstepped -= stepped
             self.steps += 1
+            self.on_step()
 
     def pending(self) -> Collection[int]:
         waiting = any(id(each) in self._unstepped and each.grad is not None for each in self._watched)
@@ -82,6 +78,7 @@ class TrackedModel(ModelState):
 
     def restore(self, saved: Captured[Stored], transaction: Transaction) -> None:
         super().restore(saved, transaction)
+        transaction.risks += objects.forgotten(self.attributes, saved) if self.attributes and self.has_loaded else []
         pending = {id(each) for name, each in self.parameters().items() if f"gradient:{name}" in saved.data}
         pending = pending if saved.state.get("pending", True) else set()
         transaction.on_commit += [self._unstepped.clear, lambda: self._unstepped.update(pending)]
