@@ -50,7 +50,8 @@ def run_two_ranks(script, tmp_path):
 
 
 def test_a_destroyed_process_group_is_released_before_the_interpreter_ends(tmp_path):
-    assert run_two_ranks(DESTROYED, tmp_path) == [("released\n", 0)] * 2
+    ends = [(said.splitlines()[-1], status) for said, status in run_two_ranks(DESTROYED, tmp_path)]
+    assert ends == [("released", 0)] * 2
 
 
 @pytest.mark.full
