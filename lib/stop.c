@@ -18,7 +18,8 @@
 #define SECONDS_BETWEEN_LOOKS 0.001 /* a single rank may ask far more often than a system call can be afforded */
 
 enum {
-    SECONDS_FOR_SIGTERM = 3
+    SECONDS_FOR_SIGTERM = 3,
+    MILLISECONDS_WORTH_TELLING = 500
 };
 
 /* A binding may close its context, and open another for the save. */
@@ -128,6 +129,30 @@ static int ask_ranks(rngckpt_t *ctx, bool wanted, rngckpt_error_t *err)
     return 0;
 }
 
+static void tell_origin(rngckpt_t *ctx)
+{
+    relay_link_tell(&ctx->stop.relay, RELAY_RESUMED, ctx->restored_step >= 0 || ctx->check.source.id[0]);
+}
+
+/* The time between two queries holds all of a save, also the writing of the program's own checkpoint. From these times
+ * the relay knows how long before the time limit the stop must begin. */
+static void time_turn(rngckpt_t *ctx)
+{
+    stop_t *stop = &ctx->stop;
+    struct timespec clock;
+    if (ctx->info.rank != 0 || !stop->relay.connected)
+        return;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &clock);
+    int64_t now = (int64_t)clock.tv_sec * 1000 + clock.tv_nsec / 1000000;
+    int64_t took = stop->last_query ? now - stop->last_query : 0;
+    if (ctx->saves != stop->saves_timed)
+        relay_link_tell(&stop->relay, RELAY_SAVE_TOOK, took);
+    else if (took >= MILLISECONDS_WORTH_TELLING)
+        relay_link_tell(&stop->relay, RELAY_STEP_TOOK, took);
+    stop->saves_timed = ctx->saves;
+    stop->last_query = now;
+}
+
 static void start_listening(rngckpt_t *ctx)
 {
     if (ctx->stop.listening)
@@ -150,6 +175,7 @@ int rngckpt_wants_stop(rngckpt_t *ctx)
     if (!ctx)
         return 0;
     start_listening(ctx);
+    time_turn(ctx);
     if (ctx->stop.agreed || wants_to_stop(ctx))
         return 1;
     note_work(&ctx->stop);
@@ -187,6 +213,7 @@ int rngckpt_poll(rngckpt_t *ctx, uint32_t flags, uint64_t *events, int *stop, rn
         error_format(&err, RNGCKPT_ERR_USAGE, "the context or the place for the answer is NULL");
         return error_deliver(&err, out);
     }
+    time_turn(ctx);
     ctx->check.collectives++;
     ctx->stop.events |= *events;
     *events = 0;
@@ -211,8 +238,8 @@ int rngckpt_poll(rngckpt_t *ctx, uint32_t flags, uint64_t *events, int *stop, rn
 void stop_open(rngckpt_t *ctx)
 {
     const settings_t *settings = &ctx->settings;
-    relay_link_open(&ctx->stop.relay);
-    if (has_handler(ctx) && settings->job.id[0] && !settings->site_default)
+    relay_link_open(&ctx->stop.relay, !settings->job.id[0] && !settings->rehearsal);
+    if (has_handler(ctx) && (settings->job.id[0] || ctx->stop.relay.connected) && !settings->site_default)
         stop_handler_install(settings->signals, true);
     if (flag_dir(ctx))
         flag_create(flag_dir(ctx), &settings->job, FLAG_USED, &(rngckpt_error_t){0});
@@ -229,6 +256,7 @@ static bool helper_follows(const rngckpt_t *ctx)
 static void announce_save(rngckpt_t *ctx, int64_t step)
 {
     rngckpt_error_t err;
+    tell_origin(ctx);
     if (relay_link_tell(&ctx->stop.relay, RELAY_SAVED, step) || !flag_dir(ctx) || !helper_follows(ctx))
         return;
     ctx->stop.flagged =
@@ -258,7 +286,8 @@ static void requeue_without_plugin(const rngckpt_t *ctx)
     sigaddset(&term, SIGTERM);
     (void)fflush(NULL);
     pthread_sigmask(SIG_BLOCK, &term, &before);
-    handover_record(&handover, true, ctx->stop.worked, ctx->stop.saved ? ctx->last_save.step : -1);
+    int64_t step = ctx->stop.saved ? ctx->last_save.step : -1;
+    handover_record(&handover, &(stopped_t){.saved = true, .worked = ctx->stop.worked, .step = step});
     run_state_t state = handover_requeue(&handover);
     handover_report(&handover, state, true);
     deadline_t deadline = deadline_in(state == RUN_GOING ? 0 : SECONDS_FOR_SIGTERM);
@@ -274,6 +303,9 @@ void stop_finish(rngckpt_t *ctx)
     stop_t *stop = &ctx->stop;
     rngckpt_error_t err;
     error_clear(&err);
+    tell_origin(ctx);
+    if (ctx->saves != stop->saves_timed)
+        time_turn(ctx);
     bool by_marks = stop->agreed && stop->marked && !stop->saved;
     if (by_marks)
         announce_save(ctx, -1);

@@ -23,7 +23,9 @@ typedef struct {
     uint32_t interval; /* queries from one round to the next */
     uint32_t left;
     double last_round;
-    uint64_t events; /* of this rank, since the last round */
+    int64_t last_query;   /* in milliseconds, or 0 */
+    uint64_t saves_timed; /* the context's count of saves at that time */
+    uint64_t events;      /* of this rank, since the last round */
 } stop_t;
 
 /* Called on every rank as the context opens, after each save that succeeded, and as it closes. */

@@ -16,6 +16,10 @@ void submit_init(spank_t spank, const config_t *config);
 void submit_options_done(void);
 void submit_before_launch(spank_t spank);
 
+/* implied.c: in sbatch. */
+bool implied_is_sbatch(void);
+void implied_set(void);
+
 /* mpi.c: in srun. */
 void mpi_init(bool wanted);
 void mpi_change(bool wanted);
@@ -36,6 +40,7 @@ typedef struct {
     /* Shared with the tasks' relays, and with the child in which newer releases of Slurm can run a task_exit. */
     struct {
         atomic_flag requeue_claimed; /* see relay_options_t */
+        limit_shared_t limit;
         uint32_t tasks_left;
         bool task_failed;
         unsigned duties;     /* the helper's, that are still to be done */

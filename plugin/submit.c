@@ -1,11 +1,14 @@
 /* The options of sbatch, salloc and srun. A bad DIR is refused in the option's callback, the only place where an
  * `optional` plugin can stop a submission. */
 #include "base/mark_memory.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "job_dir.h"
 #include "plugin.h"
+#include "relay/proc.h"
 #include "variables.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -15,6 +18,10 @@
 enum {
     OPTION_ON,
     OPTION_OFF
+};
+
+enum {
+    SECONDS_FOR_HELPER = 10
 };
 
 static struct {
@@ -72,6 +79,23 @@ static int on_option(int option, const char *argument, int remote)
     return 0;
 }
 
+/* A shell has the commands that it starts in the background ignore SIGINT. */
+static bool may_be_steered(void)
+{
+    struct sigaction interrupt;
+    return !proc_is_shell(getppid()) || (!sigaction(SIGINT, NULL, &interrupt) && interrupt.sa_handler == SIG_IGN);
+}
+
+/* Before the variables of the enclosing job are taken back. */
+static void note_successor(void)
+{
+    char pid[16];
+    char output[256];
+    text_format(pid, sizeof pid, "%d", getpid());
+    process_ask((const char *[]){submit.config->helper, HELPER_SUBMITTING, pid, NULL}, SECONDS_FOR_HELPER, output,
+                sizeof output, &(rngckpt_error_t){0});
+}
+
 void submit_init(spank_t spank, const config_t *config)
 {
     static struct spank_option options[] = {
@@ -89,6 +113,15 @@ void submit_init(spank_t spank, const config_t *config)
     submit.config = config;
     submit.new_job = spank_context() == S_CTX_ALLOCATOR || !env_text("SLURM_JOB_ID");
     submit.in_job = inherited && inherited[0] == '/';
+    if (env_text(VARIABLE_SCRIPT) && implied_is_sbatch())
+        note_successor();
+    if (submit.new_job) {
+        unsetenv(VARIABLE_SCRIPT);
+        unsetenv(VARIABLE_WARNING);
+    }
+    unsetenv(VARIABLE_STEERED);
+    if (!submit.new_job && env_text(VARIABLE_SCRIPT) && may_be_steered())
+        setenv(VARIABLE_STEERED, "1", 1);
     /* The site's default is worked out afresh for each job. */
     if (inherited && !(submit.new_job && env_text(VARIABLE_UNASKED)))
         text_format(submit.inherited.text, sizeof submit.inherited.text, "%s", inherited);
@@ -164,6 +197,8 @@ void submit_options_done(void)
     setenv(VARIABLE_PATTERN, pattern.text, 1);
     if (submit.new_job && is_on(&pattern))
         begin_job(&pattern);
+    if (is_on(&pattern) && !env_text(VARIABLE_UNASKED) && implied_is_sbatch())
+        implied_set();
 }
 
 static const char *look_up(void *arg, const char *name)

@@ -19,6 +19,7 @@
 #include <slurm/slurm.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* Under cgroup v1 the helper is outside the job's memory limit. */
@@ -185,6 +186,8 @@ static void note_what_is_due(spank_t spank, const step_t *step)
         return;
     task_t *task = &step->shared->tasks[index];
     bool first_failure = status != 0 && !step->shared->task_failed; /* it stands for all of this node */
+    bool terminated =
+        !step_is_script(spank) && (WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128) == SIGTERM;
     note_end(step, (uint32_t)index);
     if (task->marks_due && status != 0)
         note_ended_siblings(spank, step, first_failure);
@@ -193,7 +196,9 @@ static void note_what_is_due(spank_t spank, const step_t *step)
                             (rank == 0 && task->relay.used ? DUTY_USED : 0) |
                             (task->relay.saving ? DUTY_NOT_SAVING : 0) | (task->relay.requeue ? DUTY_REQUEUE : 0) |
                             (task->relay.saved ? DUTY_SAVED : 0) |
-                            (rank == 0 && task->relay.same_dir ? DUTY_SAME_DIR : 0);
+                            (rank == 0 && task->relay.same_dir ? DUTY_SAME_DIR : 0) |
+                            (rank == 0 && task->relay.resumed ? DUTY_RESUMED : 0) |
+                            (rank == 0 && terminated && !task->relay.judged ? DUTY_SIGTERM : 0);
 }
 
 /* If a task died of SIGKILL or SIGTERM, srun drops its unread output on hearing of the last task's end

@@ -5,10 +5,13 @@
 #include "base/text.h"
 #include "job_dir.h"
 #include "plugin.h"
+#include "store/flag_files.h"
 #include "variables.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <slurm/slurm.h>
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -105,6 +108,13 @@ static bool wants_relay(spank_t spank, const config_t *config)
            !step_variable(spank, VARIABLE_DEBUGGED) && id != SLURM_INTERACTIVE_STEP && !isatty(STDIN_FILENO);
 }
 
+/* proctrack/pgid would lose a process that leaves the task's group. */
+static bool tracks_by_group(void)
+{
+    const slurm_conf_t *conf = dlsym(RTLD_DEFAULT, "slurm_conf");
+    return !conf || !conf->proctrack_type || text_ends_with(conf->proctrack_type, "pgid");
+}
+
 static bool start_relay(spank_t spank, const config_t *config, const step_t *step)
 {
     rngckpt_error_t err;
@@ -113,11 +123,20 @@ static bool start_relay(spank_t spank, const config_t *config, const step_t *ste
     char socket_name[RELAY_NAME_SIZE];
     char pid[16];
     int index = 0;
+    const char *warning = step_variable(spank, VARIABLE_WARNING);
     relay_options_t options = {.helper = config->helper,
                                .environment = environment.list,
                                .step = name,
                                .script = step_is_script(spank),
+                               .steered = step_variable(spank, VARIABLE_STEERED) != NULL,
+                               .watches = warning && strcmp(warning, NO_WARNING) == 0,
+                               .patience = HELPER_PATIENCE,
+                               .limit = &step->shared->limit,
                                .requeue_claimed = &step->shared->requeue_claimed};
+    options.own_group = options.script && !tracks_by_group();
+    text_to_u32(warning, &options.warning);
+    if (step_variable(spank, "RNGCKPT_TIMEOUT"))
+        text_to_seconds(step_variable(spank, "RNGCKPT_TIMEOUT"), &options.patience);
     if (spank_get_item(spank, S_TASK_ID, &index) || spank_get_item(spank, S_TASK_GLOBAL_ID, &options.rank))
         return false;
     options.report = &step->shared->tasks[index].relay;
@@ -135,6 +154,35 @@ static bool start_relay(spank_t spank, const config_t *config, const step_t *ste
     }
     helper_environment_free(&environment);
     return code == 0;
+}
+
+/* See may_run_again in helper/after_tasks.c. The run takes the note over, as proof that the job has used the flag. */
+static void end_needless_run(spank_t spank, const char *dir, uint32_t restart)
+{
+    static const char *const ends[] = {FLAG_COMPLETED, FLAG_FAILED};
+    rngckpt_error_t ignored;
+    path_t note;
+    path_t used;
+    const char *id = step_variable(spank, "SLURM_JOB_ID");
+    job_t job = {.restart = restart};
+    text_format(job.id, sizeof job.id, "%s", id ? id : "");
+    flag_path(&used, dir, &job, FLAG_USED, &ignored);
+    job.restart--;
+    for (int status = 0; status < 2; status++) {
+        if (flag_path(&note, dir, &job, ends[status], &ignored) || rename(note.text, used.text) != 0)
+            continue;
+        warner_say(&user_warner, "job %s has %s already; Slurm started it again for an earlier preemption", job.id,
+                   ends[status]);
+        _exit(status);
+    }
+}
+
+static void name_script(spank_t spank)
+{
+    int count = 0;
+    char **words = NULL;
+    if (!spank_get_item(spank, S_JOB_ARGV, &count, &words) && count > 0 && step_variable(spank, VARIABLE_WARNING))
+        spank_setenv(spank, VARIABLE_SCRIPT, words[0], 1);
 }
 
 void task_init(spank_t spank, const config_t *config, const step_t *step)
@@ -165,8 +213,12 @@ void task_init(spank_t spank, const config_t *config, const step_t *step)
     text_format(restart, sizeof restart, "%u", count);
     spank_setenv(spank, "RNGCKPT_RESTART", restart, 1);
     spank_setenv(spank, VARIABLE_HELPER_DIR, used.text, 1);
-    if (step_is_script(spank))
+    if (step_is_script(spank)) {
+        if (count)
+            end_needless_run(spank, given.text, count);
         spank_setenv(spank, VARIABLE_IN_BATCH, given.text, 1);
+        name_script(spank);
+    }
     if (unasked && !own_dir)
         spank_setenv(spank, VARIABLE_SITE_DEFAULT, "1", 1);
     offer(spank, "RNGCKPT_ON_MISMATCH", unasked && !own_dir ? "warn" : NULL);

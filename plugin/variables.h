@@ -14,6 +14,16 @@
 /* Inside a batch script: the script's directory, which its steps share. */
 #define VARIABLE_IN_BATCH "SLURM_RNGCKPT_IN_BATCH"
 
+/* Inside a batch script: the path of Slurm's copy of it. */
+#define VARIABLE_SCRIPT "SLURM_RNGCKPT_SCRIPT"
+
+/* For a job from sbatch: the seconds of its --signal, or NO_WARNING if it has none. */
+#define VARIABLE_WARNING "SLURM_RNGCKPT_WARNING"
+#define NO_WARNING "none"
+
+/* Set for a step whose srun is not a shell's foreground command, so that the script may signal it. */
+#define VARIABLE_STEERED "SLURM_RNGCKPT_STEERED"
+
 /* Set for a step whose srun runs under a parallel debugger, which needs each program to be slurmstepd's own child. */
 #define VARIABLE_DEBUGGED "SLURM_RNGCKPT_DEBUGGED"
 

@@ -1,6 +1,7 @@
 #include "base/process.h"
 
 #include "base/deadline.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -143,4 +144,21 @@ double process_age(void)
     if (!field || clock_gettime(CLOCK_BOOTTIME, &now) != 0)
         return 365 * 86400.0;
     return (double)now.tv_sec - (double)strtoull(field, NULL, 10) / (double)sysconf(_SC_CLK_TCK);
+}
+
+pid_t process_parent(pid_t pid, char name[16])
+{
+    char text[256];
+    text_format(text, sizeof text, "/proc/%d/stat", pid);
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
+    ssize_t got = fd < 0 ? -1 : read(fd, text, sizeof text - 1);
+    if (fd >= 0)
+        close(fd);
+    text[got > 0 ? got : 0] = name[0] = '\0';
+    const char *start = strchr(text, '(');
+    const char *end = strrchr(text, ')');
+    if (!start || !end || strlen(end) < sizeof ") S ")
+        return 0;
+    text_format(name, 16, "%.*s", (int)(end - start - 1), start + 1);
+    return (pid_t)strtol(end + strlen(") S "), NULL, 10);
 }

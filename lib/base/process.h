@@ -35,6 +35,9 @@ bool process_block_signals(const void *unused);
 /* Close this descriptor and all above it. */
 void process_close_from(int first);
 
+/* The parent of a process, or 0 if that cannot be told. `name` gets the name of the process itself. */
+pid_t process_parent(pid_t pid, char name[16]);
+
 /* Seconds since this process began, or a year if that cannot be told. */
 double process_age(void);
 

@@ -13,9 +13,13 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#define RELAY_PROCESS_NAME "rng-ckpt-relay"
+#define RELAY_SOCKET_START "rng-ckpt." /* then its pid, a dot and a random number */
+#define RELAY_NAME_SIZE 48
+
 typedef enum {
     /* From the relay. */
-    RELAY_STOP = 1, /* the task has had the stop signal */
+    RELAY_STOP = 1, /* the task has had the stop signal, or the job's time is nearly up */
     RELAY_LEAVE,    /* the answer to RELAY_CLOSING */
     /* From a context. */
     RELAY_ASKING,  /* it calls rngckpt_should_stop; the value is its rank */
@@ -26,7 +30,11 @@ typedef enum {
     /* From the relay. */
     RELAY_UNHANDLED, /* the task has had the stop signal, and its top program has no handler for it */
     /* From a context. */
-    RELAY_SAME_DIR /* its RNGCKPT_DIR has the path that the plugin's helper knows */
+    RELAY_SAME_DIR,  /* its RNGCKPT_DIR has the path that the plugin's helper knows */
+    RELAY_STRAY,     /* it has none of the job's variables */
+    RELAY_RESUMED,   /* the value is 1 if it has restored a save, and 0 if it began from nothing */
+    RELAY_STEP_TOOK, /* the value is the milliseconds between two queries; short times are not told */
+    RELAY_SAVE_TOOK  /* likewise, with a save between them */
 } relay_kind_t;
 
 typedef struct {

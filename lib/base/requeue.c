@@ -18,11 +18,16 @@ enum {
     FIELD_STATE,
     FIELD_RESTARTS,
     FIELD_BATCH,
+    FIELD_REQUEUE,
+    FIELD_START,
     FIELD_END,
+    FIELD_PREEMPTED,
     FIELD_REASON,
     FIELDS
 };
-#define FORMAT "--Format=JobID:|,JobArrayID:|,State:|,RestartCnt:|,BatchFlag:|,EndTime:|,Reason:|"
+#define FORMAT                                                                                                         \
+    "--Format=JobID:|,JobArrayID:|,State:|,RestartCnt:|,BatchFlag:|,Requeue:|,StartTime:|,EndTime:|,PreemptTime:|,"    \
+    "Reason:|"
 
 /* A user's defaults for Slurm's commands, such as SQUEUE_PARTITION, can hide the job from them. */
 static bool is_users_default(const char *variable)
@@ -77,6 +82,9 @@ static bool read_line(char *line, const job_t *job, run_t *run)
         return false;
     *run = (run_t){.state = state_of(field, job),
                    .batch = strcmp(field[FIELD_BATCH], "0") != 0,
+                   .requeueable = strcmp(field[FIELD_REQUEUE], "0") != 0,
+                   .preempted = strtol(field[FIELD_PREEMPTED], NULL, 10) > 0,
+                   .start = strtol(field[FIELD_START], NULL, 10),
                    .end = strtol(field[FIELD_END], NULL, 10)};
     /* A heterogeneous job is requeued as one. */
     text_format(run->name, sizeof run->name, "%.*s", (int)strcspn(field[FIELD_NAME], "+"), field[FIELD_NAME]);

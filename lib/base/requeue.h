@@ -18,6 +18,9 @@ typedef enum {
 typedef struct {
     run_state_t state;
     bool batch;
+    bool requeueable;
+    bool preempted; /* while it is going: it is in its GraceTime */
+    time_t start;
     time_t end;    /* when its time is up, or 0 */
     char name[64]; /* names this job, and no other task of its array */
 } run_t;

@@ -5,6 +5,7 @@
 #include "base/requeue.h"
 
 #define HANDOVER_IDLE_LIMIT 5
+#define HANDOVER_SECONDS 10 /* before the job's end, no wait goes on */
 
 typedef struct {
     const char *dir;        /* where the job's flag files are, or NULL */
@@ -15,9 +16,16 @@ typedef struct {
     const warner_t *warner;
 } handover_t;
 
-/* Record that a program has stopped. It made progress if it `worked`, and `saved` another step than it had saved at the
- * last run's stop. The step is -1 if it is unknown. */
-void handover_record(const handover_t *handover, bool saved, bool worked, int64_t step);
+typedef struct {
+    bool saved;
+    bool worked;  /* it had been at work before the stop */
+    bool afresh;  /* it is known to have begun from nothing */
+    int64_t step; /* of the save, or -1 */
+} stopped_t;
+
+/* Record that a program has stopped. It made progress if it worked, and saved another step than at the last run's stop,
+ * unless that stop's save was never restored. */
+void handover_record(const handover_t *handover, const stopped_t *stopped);
 
 /* Wait until no program of the job is saving, or for `patience`, but no later than shortly before `end` (0 for none).
  */

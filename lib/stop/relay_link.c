@@ -2,8 +2,10 @@
 
 #include "base/deadline.h"
 #include "base/plugin_variables.h"
+#include "base/process.h"
 #include "base/text.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -24,16 +26,42 @@ static int connect_to(const char *name)
     return -1;
 }
 
-void relay_link_open(relay_link_t *link)
+/* A container may have dropped the variables. The relay is still an ancestor, and the kernel lists its socket. */
+static int connect_to_ancestor(void)
+{
+    char name[16] = "";
+    char start[RELAY_NAME_SIZE];
+    char line[256];
+    pid_t pid = 0;
+    int fd = -1;
+    for (pid_t next = getppid(); next > 1 && strcmp(name, RELAY_PROCESS_NAME) != 0; next = process_parent(pid, name))
+        pid = next;
+    FILE *sockets = strcmp(name, RELAY_PROCESS_NAME) == 0 ? fopen("/proc/net/unix", "re") : NULL;
+    if (!sockets)
+        return -1;
+    text_format(start, sizeof start, " @" RELAY_SOCKET_START "%d.", pid);
+    while (fd < 0 && fgets(line, sizeof line, sockets)) {
+        line[strcspn(line, "\n")] = '\0';
+        const char *found = strstr(line, start);
+        fd = found ? connect_to(found + strlen(" @")) : -1;
+    }
+    (void)fclose(sockets);
+    return fd;
+}
+
+void relay_link_open(relay_link_t *link, bool may_search)
 {
     const char *step = env_text(VARIABLE_RELAY_SOCKET);
     const char *script = env_text(VARIABLE_SCRIPT_RELAY);
-    int fd = connect_to(step ? step : script);
+    bool stray = may_search && !step && !script;
+    int fd = stray ? connect_to_ancestor() : connect_to(step ? step : script);
     *link = (relay_link_t){.connected = fd >= 0, .fd = fd, .script_fd = fd >= 0 && step ? connect_to(script) : -1};
     const char *dir = env_text("RNGCKPT_DIR");
     const char *helper_dir = env_text(VARIABLE_HELPER_DIR);
     if (dir && helper_dir && strcmp(dir, helper_dir) == 0)
         relay_link_tell(link, RELAY_SAME_DIR, 0);
+    if (stray)
+        relay_link_tell(link, RELAY_STRAY, 0);
 }
 
 void relay_link_close(relay_link_t *link)

@@ -11,7 +11,8 @@ typedef struct {
     int script_fd; /* -1 unless a context of a step is connected to the script's relay too */
 } relay_link_t;
 
-void relay_link_open(relay_link_t *link);
+/* With `may_search`, a relay that no variable names is looked for among the ancestors. */
+void relay_link_open(relay_link_t *link, bool may_search);
 void relay_link_close(relay_link_t *link);
 
 /* False if there is no relay to hear it. */

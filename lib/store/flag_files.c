@@ -6,11 +6,6 @@
 #include <dirent.h>
 #include <unistd.h>
 
-int flag_path(path_t *path, const char *dir, const job_t *job, const char *what, rngckpt_error_t *err)
-{
-    return path_format(path, err, "%s/.notes/%s.%u.%s", dir, job->id, job->restart, what);
-}
-
 int flag_create(const char *dir, const job_t *job, const char *what, rngckpt_error_t *err)
 {
     path_t path;

@@ -10,13 +10,15 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <slurm/slurm_version.h>
 #include <string.h>
 #include <unistd.h>
 
 #define FLAG_TOLD "told"
 
 enum {
-    SECONDS_FOR_SIGTERM = 3
+    SECONDS_FOR_SIGTERM = 3,
+    SECONDS_FOR_SCRIPT = 1 /* to get its own SIGTERM, before its srun returns */
 };
 
 static bool has_flag(const helper_t *helper, const char *what)
@@ -60,17 +62,21 @@ static void report_failure(const helper_t *helper, bool has_marks)
     rngckpt_error_t err;
     found_t found;
     const char *dir = helper->dir.text;
+    run_t run;
     if (!path_is_dir(dir) || !is_first_to_report(helper))
         return;
+    const char *event = "a task failed";
+    if (!run_look_up(&helper->handover.job, &run, &err) && (run.preempted || run.state == RUN_REQUEUED))
+        event = run.preempted ? "the job is preempted" : "the job is being requeued";
     if (search_dir(dir, helper->user, &found, &err) == 0)
-        warner_say(helper->user, "a task failed; the newest complete checkpoint is %s (step %lld)", found_path(&found),
+        warner_say(helper->user, "%s; the newest complete checkpoint is %s (step %lld)", event, found_path(&found),
                    (long long)found.head.save.step);
     else if (err.code == RNGCKPT_NONE && has_marks)
-        warner_say(helper->user, "a task failed; the ranks' last marks are kept in %s", dir);
+        warner_say(helper->user, "%s; the ranks' last marks are kept in %s", event, dir);
     else if (err.code == RNGCKPT_NONE && has_unrecorded_saves(dir))
-        warner_say(helper->user, "a task failed; `rng-ckpt status %s` lists the script's own saves", dir);
+        warner_say(helper->user, "%s; `rng-ckpt status %s` lists the script's own saves", event, dir);
     else
-        warner_say(helper->user, "a task failed; %s", err.text);
+        warner_say(helper->user, "%s; %s", event, err.text);
 }
 
 static void requeue(const helper_t *helper, bool saved)
@@ -79,7 +85,7 @@ static void requeue(const helper_t *helper, bool saved)
     sigset_t term;
     sigemptyset(&term);
     sigaddset(&term, SIGTERM);
-    handover_record(&helper->handover, saved, true, -1);
+    handover_record(&helper->handover, &(stopped_t){.saved = saved, .worked = true, .step = -1});
     /* Programs without a relay say in their own directory that they are saving. */
     waiting_here.handover.dir = helper->dir.text;
     if (flags_count(helper->dir.text, &helper->handover.job, FLAG_SAVING)) {
@@ -88,8 +94,9 @@ static void requeue(const helper_t *helper, bool saved)
     }
     waiting_here.handover.dir = helper->handover.dir;
     /* Until the signal arrives, keep the script from going on as if the program had finished. */
-    if (stop_requeue(&waiting_here) == BESIDE_JOB_ENDS && !helper->script)
-        sigtimedwait(&term, NULL, &(struct timespec){.tv_sec = SECONDS_FOR_SIGTERM});
+    if (stop_requeue(&waiting_here) == BESIDE_JOB_ENDS && !helper->script &&
+        sigtimedwait(&term, NULL, &(struct timespec){.tv_sec = SECONDS_FOR_SIGTERM}) == SIGTERM)
+        sleep(SECONDS_FOR_SCRIPT);
 }
 
 static int open_periodic(const helper_t *helper, path_t *path)
@@ -120,7 +127,7 @@ static void remove_periodic(const helper_t *helper)
     if (!listing)
         return;
     if (!flag_exists(helper->dir.text, &helper->handover.job, FLAG_TOLD) &&
-        !run_look_up(&helper->handover.job, &run, &ignored) && run.state == RUN_GOING) {
+        !run_look_up(&helper->handover.job, &run, &ignored) && run.state == RUN_GOING && !run.preempted) {
         bool had_any = false;
         bool left_any = false;
         for (const struct dirent *file; (file = readdir(listing));) {
@@ -136,11 +143,25 @@ static void remove_periodic(const helper_t *helper)
     closedir(listing);
 }
 
+/* From 24.05 Slurm marks a job at the start of its GraceTime, and `scontrol requeue` leaves the mark. When the script
+ * ends in a later run, Slurm takes that for the preemption, and requeues the job. Leaving each requeue to Slurm would
+ * hold the job after MaxBatchRequeue of them. So task_init ends that last run before its script starts. */
+static bool may_run_again(const helper_t *helper)
+{
+    run_t run;
+    bool marked = false;
+    for (job_t job = helper->handover.job; !marked && job.restart--;)
+        marked = flag_exists(helper->job_dir.text, &job, FLAG_PREEMPTED);
+    return SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(24, 5, 0) && marked &&
+           !run_look_up(&helper->handover.job, &run, &(rngckpt_error_t){0}) && run.state == RUN_GOING && !run.preempted;
+}
+
 static void end_script(const helper_t *helper, bool failed, bool used)
 {
     rngckpt_error_t err;
     const handover_t *handover = &helper->handover;
     bool stopped = has_flag(helper, FLAG_STOPPED);
+    bool again = may_run_again(helper);
     run_t run;
     if (stopped || has_flag(helper, FLAG_UNFINISHED)) {
         if (run_look_up(&handover->job, &run, &err))
@@ -155,6 +176,8 @@ static void end_script(const helper_t *helper, bool failed, bool used)
     } else if (used && !run_look_up(&handover->job, &run, &err) && run.state == RUN_TIMED_OUT) {
         handover_report(handover, run.state, false);
     }
+    if (again)
+        flag_create(helper->job_dir.text, &handover->job, failed ? FLAG_FAILED : FLAG_COMPLETED, &err);
 }
 
 /* A script often has steps that save nothing, so inside one only its own end judges whether the flag was used. */
@@ -174,7 +197,10 @@ static void end_step(const helper_t *helper, unsigned duties)
         if (!helper->script && env_text(VARIABLE_IN_BATCH) && !env_text(VARIABLE_UNASKED))
             flag_create(helper->job_dir.text, job, FLAG_USED, &ignored);
     }
-    if (!used && (helper->script || !env_text(VARIABLE_IN_BATCH)) && !env_text(VARIABLE_UNASKED) &&
+    job_t last_run = *job;
+    last_run.restart--;
+    if (!used && !flag_exists(helper->job_dir.text, &last_run, FLAG_USED) &&
+        (helper->script || !env_text(VARIABLE_IN_BATCH)) && !env_text(VARIABLE_UNASKED) &&
         !has_flag(helper, FLAG_STOPPED))
         warner_say(helper->user,
                    "warning: --rng-ckpt was given, but nothing used it, so no random state was saved; it takes a "
@@ -190,8 +216,12 @@ void after_tasks(const helper_t *helper, unsigned duties, bool has_marks)
     text_format(saving, sizeof saving, FLAG_SAVING "%s.", helper->step);
     if (duties & DUTY_NOT_SAVING)
         flags_take(helper->job_dir.text, job, saving);
+    if (duties & DUTY_RESUMED && job->restart)
+        flag_create(helper->job_dir.text, job, FLAG_RESUMED, &(rngckpt_error_t){0});
+    bool preempted = duties & DUTY_SIGTERM && env_text(VARIABLE_IN_BATCH) &&
+                     flag_exists(helper->dir.text, job, FLAG_USED) && stop_is_preempted(helper);
     bool asked = duties & DUTY_FIRST && flag_take(helper->dir.text, job, FLAG_REQUEUE);
-    if (asked || duties & DUTY_REQUEUE)
+    if (asked || preempted || duties & DUTY_REQUEUE)
         requeue(helper, asked || duties & DUTY_SAVED);
     /* An end by the stop is no failure to report. */
     if (duties & DUTY_FAILED && !(has_flag(helper, FLAG_STOPPED) && (helper->script || env_text(VARIABLE_IN_BATCH))))

@@ -18,9 +18,17 @@ typedef struct {
 /* marks.c: `tasks` is the argument MARKS. */
 void marks_store(const char *tasks, const warner_t *user);
 
-/* stop.c. stop_requeue and stop_beside_task give a BESIDE_ value. */
+/* stop.c. All give a BESIDE_ value. */
 int stop_requeue(const helper_t *helper);
 int stop_beside_task(const helper_t *helper, const char *rank);
+int stop_beside_script(const helper_t *helper);
+int stop_write_times(const helper_t *helper);
+
+/* stop.c: whether the job is in its GraceTime. */
+bool stop_is_preempted(const helper_t *helper);
+
+/* successor.c: `pid` is that of sbatch. */
+void successor_note(const helper_t *helper, uint32_t pid);
 
 /* after_tasks.c */
 void after_tasks(const helper_t *helper, unsigned duties, bool has_marks);

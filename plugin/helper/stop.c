@@ -1,10 +1,24 @@
 /* The helper's part in a stop. */
+#include "base/deadline.h"
 #include "base/text.h"
 #include "helper/helper.h"
 #include "store/flag_files.h"
 #include "variables.h"
 
+#include <string.h>
 #include <unistd.h>
+
+enum {
+    MILLISECONDS_FOR_SCRIPT = 250, /* to get the signal that a step has had */
+    MILLISECONDS_FOR_STEPS = 1500, /* to get the signal that the script has passed on */
+    MILLISECONDS_PER_LOOK = 500,
+    SECONDS_FOR_STOP_TO_BEGIN = 60
+};
+
+static bool has_flag(const helper_t *helper, const char *what)
+{
+    return flags_count(helper->handover.dir, &helper->handover.job, what) != 0;
+}
 
 /* srun drops its unread output when the job is requeued, so a batch script's own task_exit tells the user. */
 static void report(const helper_t *helper, run_state_t state)
@@ -14,11 +28,15 @@ static void report(const helper_t *helper, run_state_t state)
         handover_report(handover, state, flag_exists(handover->dir, &handover->job, FLAG_SAVED));
 }
 
-/* One task acts for its step. It keeps the step, and with it the script, from going on until the job ends. */
+/* One task acts for its step. It keeps the step, and with it the script, from going on until the job ends. But a script
+ * that handles the signal is left to finish, and to see to its own successor. */
 int stop_requeue(const helper_t *helper)
 {
     rngckpt_error_t err;
     const handover_t *handover = &helper->handover;
+    poll(NULL, 0, helper->script ? 0 : MILLISECONDS_FOR_SCRIPT);
+    if (has_flag(helper, FLAG_IN_CHARGE) && (!helper->script || has_flag(helper, FLAG_SUCCESSOR)))
+        return BESIDE_DONE;
     run_state_t state = handover_requeue(handover);
     if (flag_exists(handover->dir, &handover->job, FLAG_STOPPED))
         report(helper, state);
@@ -42,11 +60,13 @@ static bool acts_for_step(const helper_t *helper)
 static int end_script(const helper_t *helper, const task_end_t *end)
 {
     const handover_t *handover = &helper->handover;
-    if (end->terminated && flag_exists(helper->dir.text, &handover->job, FLAG_USED))
+    if (end->warned && flag_exists(helper->dir.text, &handover->job, FLAG_USED)) {
+        poll(NULL, 0, has_flag(helper, FLAG_IN_CHARGE) && !has_flag(helper, FLAG_STOPPED) ? MILLISECONDS_FOR_STEPS : 0);
         handover_await_savers(handover, 0);
-    if (flag_exists(handover->dir, &handover->job, FLAG_STOPPED))
+    }
+    if (has_flag(helper, FLAG_STOPPED))
         return stop_requeue(helper);
-    return flag_exists(handover->dir, &handover->job, FLAG_UNFINISHED) ? BESIDE_UNFINISHED : BESIDE_DONE;
+    return has_flag(helper, FLAG_UNFINISHED) ? BESIDE_UNFINISHED : BESIDE_DONE;
 }
 
 /* The flag file makes the script's end a failure. Where it cannot be made, only cancelling keeps the job from ending
@@ -74,16 +94,54 @@ int stop_beside_task(const helper_t *helper, const char *rank)
     char saving[64];
     text_format(saving, sizeof saving, FLAG_SAVING "%s.%s", helper->step, rank);
     /* A job that has never used its directory gets none. */
-    if (path_is_dir(handover->dir) || !helper->script)
+    if (path_is_dir(handover->dir) || path_is_dir(helper->dir.text))
         flag_create(handover->dir, &handover->job, saving, &err);
     bool told = read(STDIN_FILENO, &end, sizeof end) == sizeof end;
-    bool stopped = told && (end.kind == END_SAVED || end.kind == END_KILLED);
+    bool stopped = told && (end.kind == END_SAVED || end.kind == END_KILLED ||
+                            (end.kind == END_SIGTERM && stop_is_preempted(helper)));
     if (stopped)
-        handover_record(handover, end.kind == END_SAVED, end.worked, end.step);
+        handover_record(handover, &end.program);
     flag_take(handover->dir, &handover->job, saving);
     if (told && end.kind == END_UNSAVED)
         return end_unsaved(helper);
     if (told && helper->script)
         return stopped ? stop_requeue(helper) : end_script(helper, &end);
     return stopped && acts_for_step(helper) ? stop_requeue(helper) : BESIDE_DONE;
+}
+
+int stop_beside_script(const helper_t *helper)
+{
+    rngckpt_error_t ignored;
+    const handover_t *handover = &helper->handover;
+    deadline_t deadline = deadline_in(SECONDS_FOR_STOP_TO_BEGIN);
+    while (deadline_slice(&deadline) || has_flag(helper, FLAG_SAVING)) {
+        if (path_is_dir(handover->dir) || path_is_dir(helper->dir.text))
+            flag_create(handover->dir, &handover->job, FLAG_IN_CHARGE, &ignored);
+        if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, MILLISECONDS_PER_LOOK) > 0)
+            return BESIDE_DONE;
+        if (has_flag(helper, FLAG_STOPPED))
+            return BESIDE_STOPPED;
+    }
+    flag_take(handover->dir, &handover->job, FLAG_IN_CHARGE);
+    return BESIDE_DONE;
+}
+
+bool stop_is_preempted(const helper_t *helper)
+{
+    run_t run;
+    return !run_look_up(&helper->handover.job, &run, &(rngckpt_error_t){0}) && run.state == RUN_GOING && run.preempted;
+}
+
+int stop_write_times(const helper_t *helper)
+{
+    run_t run;
+    job_times_t times;
+    if (run_look_up(&helper->handover.job, &run, &(rngckpt_error_t){0}) || run.state != RUN_GOING)
+        return BESIDE_DONE;
+    memset(&times, 0, sizeof times);
+    times.start = run.start;
+    times.end = run.end;
+    times.requeueable = run.batch && run.requeueable && !has_flag(helper, FLAG_SUCCESSOR);
+    times.preempted = run.preempted;
+    return write(STDOUT_FILENO, &times, sizeof times) < 0 ? BESIDE_UNFINISHED : BESIDE_DONE;
 }

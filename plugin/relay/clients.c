@@ -1,5 +1,6 @@
 #include "relay/clients.h"
 
+#include "base/deadline.h"
 #include "base/relay_protocol.h"
 #include "relay/proc.h"
 
@@ -31,15 +32,24 @@ static void take_connections(clients_t *clients)
     }
 }
 
+static void take_time(const clients_t *clients, double *slowest, int64_t milliseconds)
+{
+    double seconds = (double)milliseconds / 1000;
+    if (seconds > *slowest && clock_seconds() - seconds > clients->continued)
+        *slowest = seconds;
+}
+
 static void take_message(clients_t *clients, client_t *client, const relay_message_t *message)
 {
     switch (message->kind) {
     case RELAY_ASKING:
         client->asking = true;
         client->leader = message->value == 0;
+        clients->led |= client->leader;
         break;
     case RELAY_WORKING:
-        clients->end.worked |= !client->stopping;
+        client->working = true;
+        clients->end.program.worked |= !client->stopping;
         client->stopping = client->saved;
         break;
     case RELAY_AGREED:
@@ -49,7 +59,8 @@ static void take_message(clients_t *clients, client_t *client, const relay_messa
         clients->saved = client->saved = client->stopping = true;
         if (client->leader) {
             clients->end.kind = END_SAVED;
-            clients->end.step = message->value;
+            clients->end.program.saved = true;
+            clients->end.program.step = message->value;
         }
         break;
     case RELAY_CLOSING:
@@ -57,6 +68,20 @@ static void take_message(clients_t *clients, client_t *client, const relay_messa
         break;
     case RELAY_SAME_DIR:
         clients->same_dir = true;
+        break;
+    case RELAY_STRAY:
+        clients->stray = true;
+        break;
+    case RELAY_RESUMED:
+        clients->resumed |= message->value != 0;
+        clients->end.program.afresh = !clients->resumed;
+        break;
+    case RELAY_STEP_TOOK:
+        take_time(clients, &clients->slowest_step, message->value);
+        break;
+    case RELAY_SAVE_TOOK:
+        take_time(clients, &clients->slowest_save, message->value);
+        clients->saved_at = clock_seconds();
         break;
     default:
         break;
@@ -97,10 +122,18 @@ void clients_unhandled(clients_t *clients)
     clients->unhandled = true;
 }
 
-bool clients_closing(const clients_t *clients)
+bool clients_is_asking(const clients_t *clients, pid_t pid)
 {
     for (size_t i = 0; i < clients->count; i++)
-        if (clients->items[i].closing)
+        if (clients->items[i].pid == pid && clients->items[i].asking)
+            return true;
+    return false;
+}
+
+bool clients_leader_working(const clients_t *clients)
+{
+    for (size_t i = 0; i < clients->count; i++)
+        if (clients->items[i].leader && clients->items[i].working && clients->items[i].fd >= 0)
             return true;
     return false;
 }

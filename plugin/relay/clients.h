@@ -17,6 +17,7 @@ typedef struct {
     pid_t pid;
     bool asking;   /* it calls rngckpt_should_stop */
     bool leader;   /* it is rank 0 of its group */
+    bool working;  /* it was told to go on at least once */
     bool stopping; /* it was told to stop, and has not gone on */
     bool saved;
     bool closing; /* it waits for RELAY_LEAVE */
@@ -24,11 +25,18 @@ typedef struct {
 
 typedef struct {
     int listener;
-    bool stop;      /* the task has had the stop signal */
-    bool unhandled; /* and its top program had no handler for it */
-    bool used;      /* a context has connected */
-    bool same_dir;  /* one has said RELAY_SAME_DIR */
-    bool saved;     /* one has saved for a stop */
+    bool stop;           /* the task has had the stop signal */
+    bool unhandled;      /* and its top program had no handler for it */
+    bool used;           /* a context has connected */
+    bool same_dir;       /* one has said RELAY_SAME_DIR */
+    bool stray;          /* one has said RELAY_STRAY */
+    bool resumed;        /* one has restored a save */
+    bool saved;          /* one has saved for a stop */
+    bool led;            /* a leader has asked whether to stop */
+    double saved_at;     /* when a leader last told of a save of any kind, or 0 */
+    double continued;    /* when the task last had SIGCONT; a time that began before may hold a suspension */
+    double slowest_step; /* seconds */
+    double slowest_save;
     task_end_t end; /* END_SAVED if a leader has */
     size_t count;
     client_t items[CLIENTS_MAX];
@@ -46,8 +54,13 @@ void clients_stop(clients_t *clients);
 /* Likewise, tell them that the task's top program has no handler for the signal. */
 void clients_unhandled(clients_t *clients);
 
-/* Whether a context that closes after its save is waiting, and the answer to all that are. */
-bool clients_closing(const clients_t *clients);
+/* Whether this process asks whether to stop. */
+bool clients_is_asking(const clients_t *clients, pid_t pid);
+
+/* Whether a leader has done some work, and will ask again. */
+bool clients_leader_working(const clients_t *clients);
+
+/* Answer each context that closes after its save. */
 void clients_let_leave(clients_t *clients);
 
 /* Whether a process has stopped and not yet ended. With `expected`, one that has yet to stop counts too. */

@@ -1,12 +1,16 @@
 #include "relay/proc.h"
 
 #include "base/path.h"
+#include "base/stop_signals.h"
 #include "base/text.h"
+#include "relay/bash.h"
 
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static bool read_file(pid_t pid, const char *name, char *text, size_t size)
@@ -45,6 +49,42 @@ long proc_system_call(pid_t thread)
     char *end = NULL;
     long number = read_file(thread, "syscall", text, sizeof text) ? strtol(text, &end, 10) : -1;
     return end == text ? -1 : number;
+}
+
+bool proc_handles(pid_t pid, const proc_status_t *status, int number)
+{
+    return status->caught & signal_bit(number) ? !bash_lacks_trap(pid, number)
+                                               : proc_system_call(pid) == SYS_rt_sigtimedwait;
+}
+
+bool proc_waits_for_child(pid_t pid)
+{
+    long number = proc_system_call(pid);
+    return number == SYS_wait4 || number == SYS_waitid;
+}
+
+/* Bit N is set if the process began with the Nth of the launchers' variables. */
+static unsigned rank_variables(pid_t pid)
+{
+    static const char *const starts[] = {"LOCAL_RANK=", "PMI_RANK=", "OMPI_COMM_WORLD_RANK="};
+    char path[64];
+    char *variable = NULL;
+    size_t room = 0;
+    unsigned found = 0;
+    text_format(path, sizeof path, "/proc/%d/environ", pid);
+    FILE *file = fopen(path, "re");
+    while (file && getdelim(&variable, &room, '\0', file) > 0)
+        for (size_t i = 0; i < sizeof starts / sizeof *starts; i++)
+            found |= (unsigned)text_starts_with(variable, starts[i]) << i;
+    if (file)
+        (void)fclose(file);
+    free(variable);
+    return found;
+}
+
+bool proc_was_given_rank(pid_t descendant, pid_t ancestor)
+{
+    return (rank_variables(descendant) & ~rank_variables(ancestor)) != 0;
 }
 
 bool proc_kill_children(void)

@@ -4,12 +4,12 @@
 #include "base/stop_signals.h"
 #include "relay/clients.h"
 #include "relay/companion.h"
+#include "relay/hold.h"
 #include "relay/proc.h"
 #include "relay/witness.h"
 
 #include <signal.h>
 #include <sys/signalfd.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <sysexits.h>
 #include <unistd.h>
@@ -19,8 +19,10 @@
 
 enum {
     MILLISECONDS_PER_LOOK = 50,
-    SECONDS_FOR_TRAPS = 2,        /* for a script that we end */
-    SECONDS_FOR_OWN_HANDLER = 60, /* how long a requeue waits for a program that handles the signal without us */
+    MILLISECONDS_PER_GLANCE = 1000, /* at the time limit */
+    SECONDS_FOR_TRAPS = 2,          /* for a script that handles the SIGTERM by which we end it */
+    SECONDS_OF_SLACK = 90,          /* Slurm sends the job's --signal up to a minute early */
+    SECONDS_FOR_OWN_HANDLER = 60,   /* how long a requeue waits for a program that handles the signal without us */
     SECONDS_FOR_COMPANION = 3600,
     SECONDS_FOR_SIGTERM = 30,
     SECONDS_FOR_ORPHANS = 2,
@@ -31,7 +33,9 @@ typedef struct {
     const relay_options_t *options;
     clients_t clients;
     companion_t companion;
-    int companion_status;
+    companion_t script_companion;
+    limit_t limit;
+    hold_t hold;
     int witness;
     int witness_apart; /* -1 unless the relay leads its process group */
 
@@ -41,12 +45,13 @@ typedef struct {
 
     uint64_t held;        /* stop signals that the child has no handler for yet */
     double blocked_since; /* it has had one of those blocked, or 0 */
-    bool terminated;      /* SIGTERM has come */
+    double terminated;    /* when SIGTERM first came, or 0 */
     bool term_for_all;    /* and every process has it */
     double own_handler_until;
-
-    bool frozen;      /* the child is a script whose program has stopped, and is kept from going on */
-    double dismissed; /* when we then told it to end, or 0 */
+    double doubted;  /* when a stop signal came that may be the script's own, or 0 */
+    bool not_a_stop; /* it was */
+    bool near_limit;
+    double stopped; /* when the programs were found to have stopped and ended, or 0 */
 } relay_t;
 
 /* A signal that asks for the end is never held, even if it is a stop signal. */
@@ -57,13 +62,20 @@ static bool may_hold(int number)
 
 static void send_to_child(const relay_t *relay, int number)
 {
-    if (!relay->ended && !(relay->frozen && number == SIGCONT))
+    if (!relay->ended && !(number == SIGCONT && hold_is_frozen(&relay->hold, relay->child)))
         kill(relay->child, number);
 }
 
-static bool handles(const relay_t *relay, const proc_status_t *child, int number)
+/* A stop signal to a step that the script may have signalled itself, and in which nothing has used the library, counts
+ * only if the job's own --signal is due. */
+static void settle_doubt(relay_t *relay)
 {
-    return child->caught & signal_bit(number) || proc_system_call(relay->child) == SYS_rt_sigtimedwait;
+    if (relay->doubted == 0 || (!relay->clients.used && !limit_knows(&relay->limit, relay->doubted)))
+        return;
+    uint32_t warning = relay->options->warning;
+    relay->not_a_stop = !relay->clients.used && !relay->limit.shared->times.preempted &&
+                        !(warning && limit_is_within(&relay->limit, warning + (double)SECONDS_OF_SLACK));
+    relay->doubted = 0;
 }
 
 static void deliver_held(relay_t *relay)
@@ -78,7 +90,8 @@ static void deliver_held(relay_t *relay)
     bool awaited = relay->blocked_since != 0 && clock_seconds() - relay->blocked_since > SECONDS_BLOCKED;
     for (int number = 1; number < NSIG; number++) {
         uint64_t bit = signal_bit(number);
-        if (relay->held & bit && (!child.known || handles(relay, &child, number) || (awaited && child.blocked & bit))) {
+        if (relay->held & bit && (!child.known || (relay->not_a_stop && !relay->clients.used) ||
+                                  proc_handles(relay->child, &child, number) || (awaited && child.blocked & bit))) {
             relay->held &= ~bit;
             send_to_child(relay, number);
         }
@@ -101,11 +114,23 @@ static void take_signal(relay_t *relay, int number)
     if (stop)
         clients_stop(&relay->clients);
     proc_status_t child = relay->ended ? (proc_status_t){0} : proc_status(relay->child);
-    bool handled = !relay->ended && handles(relay, &child, number);
+    bool handled = !relay->ended && proc_handles(relay->child, &child, number);
     bool for_all = witness_has_had(relay->witness, number, handled || child.blocked & bit);
     pass_to_own_group(relay, number, for_all);
+    if (number == SIGCONT)
+        relay->limit.moved = relay->clients.continued = clock_seconds();
+    if (stop || number == SIGTERM) {
+        relay->hold.signals |= bit;
+        relay->hold.for_all |= for_all ? bit : 0;
+    }
+    if (stop && relay->options->steered && !relay->clients.used) {
+        relay->doubted = clock_seconds();
+        relay->not_a_stop = false;
+    }
+    if (stop && handled && relay->options->script)
+        companion_start_for_script(&relay->script_companion, relay->options);
     if (number == SIGTERM) {
-        relay->terminated = true;
+        relay->terminated = relay->terminated != 0 ? relay->terminated : clock_seconds();
         relay->term_for_all = for_all;
     }
     if (stop && handled && relay->options->rank == 0 && !relay->options->script && !relay->clients.used)
@@ -128,12 +153,27 @@ static void reap(relay_t *relay)
             relay->ended = true;
             relay->status = status;
             relay->held = 0;
-        } else if (pid == relay->companion.pid) {
-            companion_tell(&relay->companion, NULL);
-            relay->companion.pid = 0;
-            relay->companion_status = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+        } else if (pid == relay->limit.pid) {
+            limit_take_answer(&relay->limit);
         }
+        companion_reaped(&relay->companion, pid, status);
+        companion_reaped(&relay->script_companion, pid, status);
     }
+}
+
+/* Only the leader of a group is told, and its ranks then stop with it. One that has done no work yet goes on. */
+static bool watches_limit(const relay_t *relay)
+{
+    return relay->options->watches && !relay->clients.stop && !relay->clients.stray &&
+           clients_leader_working(&relay->clients);
+}
+
+static void watch_limit(relay_t *relay)
+{
+    clients_t *clients = &relay->clients;
+    relay->near_limit = watches_limit(relay) && limit_is_near(&relay->limit);
+    if (watches_limit(relay) && limit_is_due(&relay->limit, clients->slowest_step, clients->slowest_save))
+        clients_stop(clients);
 }
 
 /* Wait for something to happen, and deal with it. */
@@ -141,7 +181,8 @@ static void turn(relay_t *relay, bool briefly)
 {
     struct pollfd fds[CLIENTS_MAX + 2] = {{.fd = RELAY_SIGNALS_FD, .events = POLLIN}};
     struct signalfd_siginfo info;
-    poll(fds, 1 + clients_list(&relay->clients, fds + 1), briefly ? MILLISECONDS_PER_LOOK : -1);
+    int long_wait = watches_limit(relay) ? MILLISECONDS_PER_GLANCE : -1;
+    poll(fds, 1 + clients_list(&relay->clients, fds + 1), briefly ? MILLISECONDS_PER_LOOK : long_wait);
     clients_serve(&relay->clients);
     while (read(RELAY_SIGNALS_FD, &info, sizeof info) == sizeof info)
         if (info.ssi_signo != SIGCHLD && !(info.ssi_signo == SIGPIPE && (pid_t)info.ssi_pid == getpid()))
@@ -149,30 +190,40 @@ static void turn(relay_t *relay, bool briefly)
     reap(relay);
     if (relay->ended)
         clients_serve(&relay->clients);
+    settle_doubt(relay);
     deliver_held(relay);
-    relay->options->report->used = relay->clients.used;
+    relay->options->report->used = relay->clients.used && !relay->clients.stray;
+    relay->options->report->resumed = relay->clients.resumed;
     relay->options->report->same_dir = relay->clients.same_dir;
 }
 
 static bool expects_stop(const relay_t *relay)
 {
-    return relay->clients.stop || relay->terminated;
+    return relay->clients.stop || relay->terminated != 0;
 }
 
-/* A script would take the status 0 of a program that has stopped for the end of its work. A task's script that has
- * dealt with the signal itself is left to do so. */
-static void hold_script(relay_t *relay)
+static void hold_scripts(relay_t *relay)
 {
-    if (clients_closing(&relay->clients) && !relay->ended && !relay->frozen && relay->dismissed == 0 &&
-        (relay->options->script || relay->clients.unhandled) && proc_is_shell(relay->child))
-        relay->frozen = kill(relay->child, SIGSTOP) == 0;
+    hold_freeze(&relay->hold, &relay->clients, relay->ended ? 0 : relay->child);
     clients_let_leave(&relay->clients);
-    if (relay->frozen && !clients_at_work(&relay->clients, expects_stop(relay))) {
-        relay->frozen = false;
-        relay->dismissed = clock_seconds();
-        send_to_child(relay, SIGTERM);
-        send_to_child(relay, SIGCONT);
-    }
+    if (clients_at_work(&relay->clients, expects_stop(relay)))
+        return;
+    hold_dismiss(&relay->hold);
+    if (relay->stopped == 0 && (relay->clients.saved || relay->script_companion.status == BESIDE_STOPPED))
+        relay->stopped = clock_seconds();
+}
+
+/* After a stop, scripts get time to end by themselves, as long as the requeue can wait. */
+static bool scripts_are_done(relay_t *relay)
+{
+    const hold_t *hold = &relay->hold;
+    if (relay->ended && !hold_has_scripts(hold))
+        return true;
+    if (hold->may_go_on && clock_seconds() - hold->dismissed > SECONDS_FOR_TRAPS)
+        return true;
+    bool may_requeue = relay->stopped != 0 && (relay->options->script || relay->clients.led);
+    return may_requeue && (clock_seconds() - relay->stopped > relay->options->patience ||
+                           limit_is_within(&relay->limit, HANDOVER_SECONDS));
 }
 
 static void keep_requeue_waiting(relay_t *relay)
@@ -180,11 +231,12 @@ static void keep_requeue_waiting(relay_t *relay)
     relay_report_t *report = relay->options->report;
     if (relay->clients.used || clock_seconds() > relay->own_handler_until)
         relay->own_handler_until = 0;
-    report->saving = clients_leader_saving(&relay->clients, expects_stop(relay)) || relay->own_handler_until != 0;
+    report->saving = clients_leader_saving(&relay->clients, expects_stop(relay) || relay->near_limit) ||
+                     relay->own_handler_until != 0;
     report->requeue = report->saved = relay->clients.end.kind == END_SAVED;
     if (!report->saving)
         companion_tell(&relay->companion, NULL);
-    else if (relay->companion_status == BESIDE_DONE) /* one that has failed is not tried again */
+    else if (relay->companion.status == BESIDE_DONE) /* one that has failed is not tried again */
         companion_start(&relay->companion, relay->options);
 }
 
@@ -192,16 +244,16 @@ static void keep_requeue_waiting(relay_t *relay)
 static void watch_task(relay_t *relay)
 {
     for (;;) {
-        turn(relay,
-             relay->held || relay->frozen || relay->ended || relay->dismissed != 0 || relay->own_handler_until != 0);
+        turn(relay, relay->held || relay->hold.count || relay->ended || relay->stopped != 0 || relay->doubted != 0 ||
+                        relay->own_handler_until != 0);
+        watch_limit(relay);
         keep_requeue_waiting(relay);
-        hold_script(relay);
-        if (relay->ended && relay->terminated && !relay->term_for_all) {
+        hold_scripts(relay);
+        if (relay->ended && relay->terminated != 0 && !relay->term_for_all) {
             clients_signal(&relay->clients, SIGTERM);
             relay->term_for_all = true;
         }
-        bool over = relay->ended || (relay->dismissed != 0 && clock_seconds() - relay->dismissed > SECONDS_FOR_TRAPS);
-        if (over && !clients_at_work(&relay->clients, expects_stop(relay)))
+        if (!clients_at_work(&relay->clients, expects_stop(relay)) && scripts_are_done(relay))
             return;
     }
 }
@@ -218,13 +270,20 @@ static task_end_t judge(relay_t *relay)
 {
     const relay_options_t *options = relay->options;
     task_end_t end = relay->clients.end;
-    end.terminated = relay->terminated;
-    bool interrupted = relay->terminated || died_of(relay, options->stop_signals);
-    if (clients_leader_unsaved(&relay->clients) && (relay->status == 0 || !interrupted))
+    const clients_t *clients = &relay->clients;
+    end.warned = relay->hold.signals != 0;
+    bool interrupted = relay->terminated != 0 || died_of(relay, options->stop_signals);
+    if (clients_leader_unsaved(clients) && (relay->status == 0 || !interrupted)) {
         end.kind = END_UNSAVED;
-    else if (!relay->clients.saved && relay->clients.stop && WIFSIGNALED(relay->status) &&
-             died_of(relay, options->stop_signals) && !atomic_flag_test_and_set(options->requeue_claimed))
+    } else if (!clients->saved && clients->stop && (clients->used || !relay->not_a_stop) &&
+               WIFSIGNALED(relay->status) && died_of(relay, options->stop_signals) &&
+               !atomic_flag_test_and_set(options->requeue_claimed)) {
         end.kind = END_KILLED;
+    } else if (end.kind == END_PLAIN && relay->terminated != 0 && !options->script &&
+               (clients->led || (options->rank == 0 && (clients->used || died_of(relay, signal_bit(SIGTERM)))))) {
+        end.kind = END_SIGTERM;
+        end.program = (stopped_t){.saved = clients->saved_at > relay->terminated, .step = -1};
+    }
     return end;
 }
 
@@ -239,25 +298,28 @@ static void await_companion(relay_t *relay)
 static int hand_over(relay_t *relay, const task_end_t *end)
 {
     relay_report_t *report = relay->options->report;
+    limit_close(&relay->limit);
+    companion_tell(&relay->script_companion, NULL);
     report->requeue = end->kind == END_SAVED || end->kind == END_KILLED;
     if (relay->companion.input < 0) /* it may still be leaving */
         await_companion(relay);
     if (end->kind != END_PLAIN || relay->options->script) {
-        relay->companion_status = -1;
+        relay->companion.status = -1;
         companion_start(&relay->companion, relay->options);
     }
     companion_tell(&relay->companion, end);
     await_companion(relay);
-    int result = relay->companion_status;
+    int result = relay->companion.status;
     if (result == BESIDE_DONE || result == BESIDE_JOB_ENDS || result == BESIDE_UNFINISHED)
-        *report = (relay_report_t){.used = report->used, .same_dir = report->same_dir};
+        *report = (relay_report_t){
+            .used = report->used, .same_dir = report->same_dir, .resumed = report->resumed, .judged = true};
     return result;
 }
 
 static void await_end_of_job(relay_t *relay)
 {
     deadline_t deadline = deadline_in(SECONDS_FOR_SIGTERM);
-    while (!relay->terminated && deadline_slice(&deadline))
+    while (relay->terminated == 0 && deadline_slice(&deadline))
         turn(relay, true);
     deadline = deadline_in(relay->options->script ? 0 : SECONDS_FOR_SCRIPT);
     deadline_poll(&deadline, NULL, 0);
@@ -297,18 +359,20 @@ __attribute__((noreturn)) static void run(relay_t *relay)
     const uint64_t endings = relay->options->stop_signals | signal_bit(SIGTERM);
     watch_task(relay);
     deadline_t deadline = deadline_in(died_of(relay, endings) ? SECONDS_FOR_OWN_SIGNAL : 0);
-    while (!expects_stop(relay) && relay->dismissed == 0 && deadline_slice(&deadline))
+    while (!expects_stop(relay) && relay->hold.dismissed == 0 && deadline_slice(&deadline))
         turn(relay, true);
     if (clients_at_work(&relay->clients, expects_stop(relay)))
         watch_task(relay);
+    while (relay->doubted != 0 && relay->terminated == 0 && died_of(relay, relay->options->stop_signals))
+        turn(relay, true);
     task_end_t end = judge(relay);
     /* What counts is the program that has saved, not a launcher that the stop has ended. */
-    if (relay->clients.saved && (relay->dismissed != 0 || died_of(relay, endings)))
+    if (relay->clients.saved && (relay->hold.dismissed != 0 || died_of(relay, endings)))
         relay->status = 0;
     int result = hand_over(relay, &end);
     if (result == BESIDE_JOB_ENDS)
         await_end_of_job(relay);
-    if (relay->options->script && relay->terminated)
+    if (relay->options->script && relay->terminated != 0)
         end_orphans(relay);
     if (relay->status == 0 &&
         (result == BESIDE_UNFINISHED || (relay->options->script && relay->options->report->requeue)))
@@ -321,6 +385,8 @@ void relay_run(const relay_options_t *options, pid_t child)
     run(&(relay_t){.options = options,
                    .clients = {.listener = RELAY_LISTENER_FD},
                    .companion = {.input = -1},
+                   .script_companion = {.input = -1},
+                   .limit = {.shared = options->limit, .helper = options->helper, .environment = options->environment},
                    .witness = witness_start(false),
                    .witness_apart = getpgrp() == getpid() ? witness_start(true) : -1,
                    .child = child});

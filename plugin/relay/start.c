@@ -27,7 +27,7 @@ static void become_relay(int listener, int signals)
     memcpy(&set_title, &symbol, sizeof set_title);
     if (set_title)
         set_title("rng-ckpt relay");
-    prctl(PR_SET_NAME, "rng-ckpt-relay");
+    prctl(PR_SET_NAME, RELAY_PROCESS_NAME);
     listener = fcntl(listener, F_DUPFD, RELAY_SIGNALS_FD + 1);
     signals = fcntl(signals, F_DUPFD, RELAY_SIGNALS_FD + 1);
     dup2(listener, RELAY_LISTENER_FD);
@@ -44,7 +44,7 @@ static int open_listener(char name[RELAY_NAME_SIZE])
     uint64_t random = 0;
     ssize_t ignored = getrandom(&random, sizeof random, GRND_NONBLOCK);
     (void)ignored;
-    text_format(name, RELAY_NAME_SIZE, "rng-ckpt.%d.%016" PRIx64, getpid(), random);
+    text_format(name, RELAY_NAME_SIZE, RELAY_SOCKET_START "%d.%016" PRIx64, getpid(), random);
     socklen_t size = relay_address(name, &address);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd >= 0 && (bind(fd, (struct sockaddr *)&address, size) != 0 || listen(fd, CLIENTS_MAX) != 0)) {
@@ -63,6 +63,8 @@ int relay_start(const relay_options_t *options, char name[RELAY_NAME_SIZE], rngc
     int listener = open_listener(name);
     int signals = listener < 0 ? -1 : signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK);
     pid_t child = signals < 0 ? -1 : fork();
+    if (child >= 0 && options->own_group) /* in both, since either may run first */
+        setpgid(child, child);
     if (child > 0) {
         become_relay(listener, signals);
         relay_run(options, child);

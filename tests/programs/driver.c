@@ -116,6 +116,18 @@ static void loop(const char *name, long steps, long every, long pause_ms, int as
     }
 }
 
+/* Never resumes. Its first step takes `first_ms`. */
+static void run_until_stop(const char *name, long first_ms)
+{
+    for (int stop = 0; !check(rngckpt_should_stop(ctx, &stop, &err)) && !stop; draw(1)) {
+        if (step == 1)
+            printf("listening\n");
+        usleep((useconds_t)(step ? 20 : first_ms) * 1000);
+    }
+    if (!checkpoint(name))
+        printf("%u stopped at %" PRId64 "\n", rank, step);
+}
+
 /* A simulation whose result also depends on `hidden`, which is not saved. With "noisy" that is its process id. */
 static void simulate(const char *name, long steps, long every, const char *fault)
 {
@@ -164,6 +176,8 @@ static int run_library_command(char **word)
         resume();
     else if (!strcmp(word[0], "loop") || !strcmp(word[0], "listen"))
         loop(word[1], number(word[2]), number(word[3]), number(word[4]), word[0][1] == 'i');
+    else if (!strcmp(word[0], "stop"))
+        run_until_stop(word[1], number(word[2]));
     else if (!strcmp(word[0], "simulate"))
         simulate(word[1], number(word[2]), number(word[3]), word[4]);
     else if (!strcmp(word[0], "mark"))
@@ -173,7 +187,7 @@ static int run_library_command(char **word)
     else if (!strcmp(word[0], "unmark"))
         check(rngckpt_restore_mark(ctx, &step, &err));
     else if (!strcmp(word[0], "agree"))
-        check(rngckpt_agree(ctx, &err));
+        check(rngckpt_all(ctx, 1, &(int){0}, &err));
     else if (!strcmp(word[0], "random"))
         check(rngckpt_add_random(ctx, &err));
     else if (!strcmp(word[0], "ballast"))

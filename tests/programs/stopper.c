@@ -9,6 +9,7 @@
  *   unsaved  it stops without saving
  *   reopen   it saves through a new context
  *   marks    it makes marks, and no save
+ *   term     after SIGTERM it saves and exits with 143, as a framework does; every run is slow until "quick" exists
  *   stuck    each run requests a stop itself, before it has done anything */
 #include <rngckpt.h>
 
@@ -23,6 +24,8 @@
 static rngckpt_t *ctx;
 static rngckpt_error_t err;
 static char **words;
+static bool saves_on_term;
+static volatile sig_atomic_t terminated;
 
 static bool has(const char *word)
 {
@@ -48,8 +51,9 @@ static void wait_for_file(const char *path)
 
 static void on_term(int number)
 {
-    (void)number;
-    rngckpt_request_stop(ctx); /* NOLINT(bugprone-signal-handler,cert-sig30-c): its contract allows this */
+    terminated = number;
+    if (!saves_on_term)
+        rngckpt_request_stop(ctx); /* NOLINT(bugprone-signal-handler,cert-sig30-c): its contract allows this */
 }
 
 static void open_context(void)
@@ -85,16 +89,21 @@ int main(int argc, char **argv)
     int stop = 0;
     check(rngckpt_add_bytes(ctx, "stream", &stream, sizeof stream, &err));
     int64_t step = resume();
+    saves_on_term = has("term");
     (void)signal(SIGTERM, on_term);
     if (has("stuck"))
         rngckpt_request_stop(ctx);
+    int64_t first = step + 1;
+    bool quick = saves_on_term ? access("quick", F_OK) == 0 : rngckpt_info(ctx)->restart;
     while (step < 2000 && !stop) {
         stream = stream * 6364136223846793005U + 1442695040888963407U;
         step++;
-        usleep(rngckpt_info(ctx)->restart ? 0 : 50000);
+        usleep(quick ? 0 : 50000);
         check(has("marks") ? rngckpt_mark(ctx, step, &err) : 0);
         check(rngckpt_should_stop(ctx, &stop, &err));
-        if (step == 1 && rank == 0)
+        if (saves_on_term && !stop)
+            check(rngckpt_all(ctx, terminated, &stop, &err));
+        if (step == (saves_on_term ? first : 1) && rank == 0)
             puts("listening");
     }
     if (stop && has("reopen")) {
@@ -110,5 +119,5 @@ int main(int argc, char **argv)
         printf("%u result %016" PRIx64 "\n", rank, stream);
     (void)signal(SIGTERM, SIG_IGN);
     rngckpt_close(ctx);
-    return 0;
+    return saves_on_term && stop ? 128 + SIGTERM : 0;
 }
