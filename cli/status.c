@@ -49,6 +49,28 @@ static void take_resume(json_t *resumes, const json_t *event)
     json_decref(resume);
 }
 
+/* The journal lists only a start's first saves. */
+static void take_progress(json_t *start, const json_t *event)
+{
+    json_t *saves = json_object_get(start, "saves");
+    if (whole(event, "saves") > (int64_t)json_array_size(saves) && !json_object_get(start, "save_count"))
+        json_array_append_new(saves, json_integer(whole(event, "saved")));
+    json_object_set_new(start, "save_count", json_integer(whole(event, "saves")));
+    if (json_object_get(event, "reached"))
+        json_object_set_new(start, "reached", json_integer(whole(event, "reached")));
+    if (whole(event, "total_ms") && whole(event, "saves"))
+        json_object_set_new(start, "saving_share",
+                            json_real((double)whole(event, "saving_ms") / (double)whole(event, "total_ms")));
+}
+
+static void count_repeated_steps(const json_t *before, json_t *start)
+{
+    json_t *resume = json_array_get(json_object_get(start, "resumes"), 0);
+    int64_t repeated = whole(before, "reached") - whole(resume, "step");
+    if (resume && json_object_get(before, "reached"))
+        json_object_set_new(resume, "repeated", json_integer(repeated > 0 ? repeated : 0));
+}
+
 static void take_event(json_t *start, const json_t *event)
 {
     const char *kind = text_of(event, "event");
@@ -56,6 +78,8 @@ static void take_event(json_t *start, const json_t *event)
         take_resume(json_object_get(start, "resumes"), event);
     } else if (strcmp(kind, "save") == 0) {
         json_array_append_new(json_object_get(start, "saves"), json_integer(whole(event, "step")));
+    } else if (strcmp(kind, "progress") == 0) {
+        take_progress(start, event);
     } else if (strcmp(kind, "end") == 0) {
         json_object_set_new(start, "end", json_string(text_of(event, "how")));
         json_object_set_new(start, "cause", json_string(text_of(event, "text")));
@@ -71,6 +95,7 @@ static void read_program(const char *folder, json_t *starts)
     json_t *events = journal_read(folder);
     json_t *by_token = json_object();
     json_t *last = NULL;
+    size_t first = json_array_size(starts);
     text_format(stem.text, sizeof stem.text, "%.*s", (int)(strlen(folder) - strlen(CHECKS_SUFFIX)), folder);
     for (size_t i = 0; i < json_array_size(events); i++) {
         const json_t *event = json_array_get(events, i);
@@ -81,6 +106,8 @@ static void read_program(const char *folder, json_t *starts)
         }
         take_event(json_object_get(by_token, token), event);
     }
+    for (size_t i = first + 1; i < json_array_size(starts); i++)
+        count_repeated_steps(json_array_get(starts, i - 1), json_array_get(starts, i));
     if (strcmp(text_of(last, "end"), "killed") == 0 &&
         text_format(lock.text, sizeof lock.text, "%s" LOCK_SUFFIX, stem.text) && lock_inspect(lock.text, &holder))
         json_object_set_new(last, "end", json_string("running"));
@@ -99,15 +126,18 @@ json_t *status_read(const char *dir)
     return starts;
 }
 
-static void print_saves(const json_t *saves)
+static void print_saves(const json_t *start)
 {
+    const json_t *saves = json_object_get(start, "saves");
+    const json_t *share = json_object_get(start, "saving_share");
     char list[SAVES_SHOWN * 24] = "";
     size_t count = json_array_size(saves);
+    size_t tail = whole(start, "save_count") > (int64_t)count ? 1 : SAVES_SHOWN / 2;
     for (size_t i = 0; i < count; i++) {
         size_t used = strlen(list);
         if (i == SAVES_SHOWN / 2 && count > SAVES_SHOWN) {
             text_format(list + used, sizeof list - used, ", ...");
-            i = count - SAVES_SHOWN / 2 - 1;
+            i = count - tail - 1;
         } else {
             text_format(list + used, sizeof list - used, "%s%lld", i ? ", " : "",
                         (long long)json_integer_value(json_array_get(saves, i)));
@@ -115,6 +145,8 @@ static void print_saves(const json_t *saves)
     }
     if (count)
         print_line("  saved at step%s %s", count > 1 ? "s" : "", list);
+    if (share)
+        print_line("  saving took %.1f%% of the time", 100 * json_real_value(share));
 }
 
 static void print_start(const json_t *start)
@@ -129,7 +161,10 @@ static void print_start(const json_t *start)
                (long long)whole(start, "world_size"), whole(start, "world_size") == 1 ? "" : "s");
     for (size_t i = 0; i < json_array_size(resumes); i++)
         print_line("  %s", text_of(json_array_get(resumes, i), "text"));
-    print_saves(json_object_get(start, "saves"));
+    long long repeated = whole(json_array_get(resumes, 0), "repeated");
+    if (repeated)
+        print_line("  repeated about %lld step%s of the start before", repeated, repeated == 1 ? "" : "s");
+    print_saves(start);
     if (strcmp(end, "killed") == 0)
         end = "left no word of its end: it was killed, or has not saved yet";
     else if (strcmp(end, "stopped") == 0)

@@ -6,6 +6,7 @@
 #include "check.h"
 #include "check/step_file.h"
 #include "store/file.h"
+#include "store/pruning.h"
 #include "store/shares.h"
 
 #include <string.h>
@@ -89,6 +90,22 @@ int rngckpt_settle_apart(rngckpt_t *ctx, const char *id, int was_saved, rngckpt_
     share_remove(head.checks, id, ctx->info.rank);
     if (!path_format(&steps, &err, "%s/%s" STEPS_SUFFIX, head.checks, id))
         unlink(steps.text);
+    return error_deliver(&err, out);
+}
+
+int rngckpt_place_apart(rngckpt_t *ctx, const void *text, size_t size, const char *folder, rngckpt_error_t *out)
+{
+    rngckpt_error_t err;
+    save_t save;
+    bytes_t copy = {0};
+    if (context_enter(ctx, &err) || context_need_dir(ctx, "a save that ranks make apart", &err))
+        return error_deliver(&err, out);
+    bytes_add(&copy, text, text ? size : 0);
+    if (copy.failed || !copy.size || !pruning_read_id(&copy, &save) || !check_is_id(save.id))
+        error_format(&err, RNGCKPT_ERR_USAGE, "the text is neither a manifest nor a reference");
+    else
+        pruning_note(ctx->check.windows.folder.text, save.id, folder, &err);
+    bytes_free(&copy);
     return error_deliver(&err, out);
 }
 

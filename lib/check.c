@@ -10,7 +10,7 @@
 #include <string.h>
 
 enum {
-    SAVES_IN_JOURNAL = 512, /* from each doubling of their number */
+    SAVES_IN_JOURNAL = 32, /* of a start; its progress has the last */
     CALLS_STORED_AT_ONCE = 16
 };
 
@@ -149,10 +149,8 @@ void check_saving(rngckpt_t *ctx)
 void check_count_save(rngckpt_t *ctx)
 {
     check_t *check = &ctx->check;
-    uint64_t stride = 1;
-    while (stride * 2 * SAVES_IN_JOURNAL <= ctx->saves)
-        stride *= 2;
-    if (check->journal.path.text[0] && ctx->saves % stride == 0)
+    progress_saved(&check->progress, &check->journal, ctx->last_save.step);
+    if (check->journal.path.text[0] && ctx->saves <= SAVES_IN_JOURNAL)
         journal_add(&check->journal, "save",
                     json_pack("{sI sI}", "step", (json_int_t)ctx->last_save.step, "number", (json_int_t)ctx->saves));
     if (ctx->settings.rehearsal && check->rehearsed < 0)
@@ -236,6 +234,7 @@ static int begin(rngckpt_t *ctx, const rngckpt_check_t *given, findings_t findin
     if (!findings.gap && resume->findings.doubt != RNGCKPT_CERTAIN)
         resume->findings.gap = read_log(ctx, &resume->logged);
     check->resumes++;
+    progress_at(&check->progress, given->step);
     check->rehearsed = 0;
     if (check_is_id(check->source.id)) {
         char name[sizeof resume->window.name];
@@ -262,6 +261,7 @@ void check_restored_mark(rngckpt_t *ctx, int64_t step)
     if (ctx->restored_step >= 0)
         return;
     ctx->check.resumes++;
+    progress_at(&ctx->check.progress, step);
     announce(ctx, &(findings_t){.step = step, .gap = GAP_MARKS}, "", &(rngckpt_error_t){0});
 }
 
@@ -361,6 +361,7 @@ static int begin_step(rngckpt_t *ctx, int64_t step, rngckpt_error_t *err)
     bool had_calls = check->calls;
     store_ended_step(check);
     check->step = step;
+    progress_step(&check->progress, &check->journal, step);
     if (check->resume && check->resume->logged.count)
         compare(ctx, step - 1, err);
     if (check->resume)

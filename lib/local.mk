@@ -57,6 +57,7 @@ lib_libcore_la_SOURCES = \
 	lib/store/lock.c lib/store/lock.h \
 	lib/store/mark_file.c lib/store/mark_file.h \
 	lib/store/flag_files.c lib/store/flag_files.h \
+	lib/store/pruning.c lib/store/pruning.h \
 	lib/store/record.c lib/store/record.h \
 	lib/store/mark_slots.c lib/store/mark_slots.h \
 	lib/store/recorder.c lib/store/recorder.h \

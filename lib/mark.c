@@ -25,6 +25,10 @@ static int attach(rngckpt_t *ctx, rngckpt_error_t *err)
         mark_path(ctx, "json", &path, err) ||
         mark_slots_attach(&ctx->slots, path.text, ctx->info.rank, ctx->info.world_size, err))
         return err->code;
+    if (ctx->slots.lost)
+        warner_say(&ctx->settings.warner,
+                   "rank %u's last mark was not stored when its task ended, as on a node that is lost or too busy; %s",
+                   ctx->info.rank, path_exists(path.text) ? "it has only an earlier one" : "it has none");
     if (ctx->slots.own && ctx->info.rank == 0)
         warner_say(
             &ctx->settings.warner,

@@ -72,6 +72,7 @@ void rngckpt_close(rngckpt_t *ctx)
     recorder_close(&ctx->recorder, owner);
     if (owner)
         stop_finish(ctx);
+    journal_close(&ctx->check.journal);
     group_close(&ctx->group, owner);
     registry_free(&ctx->registry);
     states_free(&ctx->put);

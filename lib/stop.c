@@ -134,23 +134,13 @@ static void tell_origin(rngckpt_t *ctx)
     relay_link_tell(&ctx->stop.relay, RELAY_RESUMED, ctx->restored_step >= 0 || ctx->check.source.id[0]);
 }
 
-/* The time between two queries holds all of a save, also the writing of the program's own checkpoint. From these times
- * the relay knows how long before the time limit the stop must begin. */
+/* From these times the relay knows how long before the time limit the stop must begin. */
 static void time_turn(rngckpt_t *ctx)
 {
-    stop_t *stop = &ctx->stop;
-    struct timespec clock;
-    if (ctx->info.rank != 0 || !stop->relay.connected)
-        return;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &clock);
-    int64_t now = (int64_t)clock.tv_sec * 1000 + clock.tv_nsec / 1000000;
-    int64_t took = stop->last_query ? now - stop->last_query : 0;
-    if (ctx->saves != stop->saves_timed)
-        relay_link_tell(&stop->relay, RELAY_SAVE_TOOK, took);
-    else if (took >= MILLISECONDS_WORTH_TELLING)
-        relay_link_tell(&stop->relay, RELAY_STEP_TOOK, took);
-    stop->saves_timed = ctx->saves;
-    stop->last_query = now;
+    bool saved = ctx->check.progress.has_saved;
+    int64_t took = progress_query(&ctx->check.progress, &ctx->check.journal);
+    if (saved || (took >= MILLISECONDS_WORTH_TELLING && ctx->info.rank == 0))
+        relay_link_tell(&ctx->stop.relay, saved ? RELAY_SAVE_TOOK : RELAY_STEP_TOOK, took);
 }
 
 static void start_listening(rngckpt_t *ctx)
@@ -175,6 +165,7 @@ int rngckpt_wants_stop(rngckpt_t *ctx)
     if (!ctx)
         return 0;
     start_listening(ctx);
+    ctx->stop.asks_alone = true;
     time_turn(ctx);
     if (ctx->stop.agreed || wants_to_stop(ctx))
         return 1;
@@ -213,7 +204,8 @@ int rngckpt_poll(rngckpt_t *ctx, uint32_t flags, uint64_t *events, int *stop, rn
         error_format(&err, RNGCKPT_ERR_USAGE, "the context or the place for the answer is NULL");
         return error_deliver(&err, out);
     }
-    time_turn(ctx);
+    if (!ctx->stop.asks_alone)
+        time_turn(ctx);
     ctx->check.collectives++;
     ctx->stop.events |= *events;
     *events = 0;
@@ -304,8 +296,9 @@ void stop_finish(rngckpt_t *ctx)
     rngckpt_error_t err;
     error_clear(&err);
     tell_origin(ctx);
-    if (ctx->saves != stop->saves_timed)
-        time_turn(ctx);
+    int64_t last_save = progress_close(&ctx->check.progress, &ctx->check.journal);
+    if (last_save >= 0)
+        relay_link_tell(&stop->relay, RELAY_SAVE_TOOK, last_save);
     bool by_marks = stop->agreed && stop->marked && !stop->saved;
     if (by_marks)
         announce_save(ctx, -1);

@@ -11,6 +11,7 @@
 typedef struct {
     volatile sig_atomic_t requested;
     bool listening;
+    bool asks_alone; /* it calls rngckpt_wants_stop, which then marks its turns */
     bool agreed;
     bool worked;     /* it was told to go on at least once */
     bool went_on;    /* it has asked again since it was told to stop */
@@ -23,9 +24,7 @@ typedef struct {
     uint32_t interval; /* queries from one round to the next */
     uint32_t left;
     double last_round;
-    int64_t last_query;   /* in milliseconds, or 0 */
-    uint64_t saves_timed; /* the context's count of saves at that time */
-    uint64_t events;      /* of this rank, since the last round */
+    uint64_t events; /* of this rank, since the last round */
 } stop_t;
 
 /* Called on every rank as the context opens, after each save that succeeded, and as it closes. */

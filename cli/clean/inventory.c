@@ -7,6 +7,7 @@
 #include "run/run.h"
 #include "store/lock.h"
 #include "store/mark_file.h"
+#include "store/mark_slots.h"
 #include "store/record.h"
 #include "store/search.h"
 #include "store/temporary.h"
@@ -88,6 +89,7 @@ static bool claim_mark(walk_t *walk, const char *path, const struct stat *status
     uint32_t rank = 0;
     return S_ISREG(status->st_mode) &&
            (mark_file_rank(name, ".json", &rank) || mark_file_rank(name, ".json.tmp", &rank) || temporary_is(name) ||
+            mark_file_rank(name, ".json" MARK_UNSTORED_SUFFIX, &rank) ||
             (mark_file_rank(name, LOCK_SUFFIX, &rank) && claim_lock(walk, path)));
 }
 
@@ -140,6 +142,8 @@ static bool claim_check(walk_t *walk, const char *path, const struct stat *statu
     (void)depth;
     const char *name = path_name(path);
     path_t folder;
+    if (S_ISREG(status->st_mode) && strcmp(name, PROGRESS_NAME) == 0)
+        return true;
     if (!S_ISREG(status->st_mode) || strcmp(name, JOURNAL_NAME) != 0)
         return S_ISREG(status->st_mode) && strspn(name, DIGITS "abcdef") >= TOKEN_DIGITS &&
                text_ends_with(name, STEPS_SUFFIX);

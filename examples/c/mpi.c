@@ -1,6 +1,6 @@
 /* An MPI program with a checkpoint file of its own, which stops and is requeued on the stop signal.
  *
- *   mpi STEPS [MILLISECONDS_PER_STEP]     sbatch --rng-ckpt --signal=USR1@60 ... */
+ *   mpi STEPS [MILLISECONDS_PER_STEP]     sbatch --rng-ckpt ... */
 #include <mpi.h>
 #include <rngckpt.h>
 

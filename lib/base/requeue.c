@@ -93,7 +93,7 @@ static bool read_line(char *line, const job_t *job, run_t *run)
 
 int run_look_up(const job_t *job, run_t *run, rngckpt_error_t *err)
 {
-    const char *argv[] = {"squeue", "--noheader", "--all", "--states=all", FORMAT, "--jobs", job->id, NULL};
+    const char *argv[] = {"squeue", "--noheader", "--all", "--states=all", (FORMAT), "--jobs", job->id, NULL};
     char *output = malloc(OUTPUT_SIZE);
     int code = output ? ask(argv, output, OUTPUT_SIZE, err) : error_memory(err);
     bool found = false;

@@ -12,10 +12,12 @@
 #include <jansson.h>
 
 #define JOURNAL_NAME "journal"
+#define PROGRESS_NAME "progress" /* the one event that is overwritten; the next start moves it into the journal */
 
 typedef struct {
     path_t path; /* "" until it has started */
     token_t start;
+    int progress; /* open once it has started, or -1 */
 } journal_t;
 
 /* Does nothing if it has started already. */
@@ -23,6 +25,11 @@ void journal_start(journal_t *journal, const char *folder, const job_t *job, uin
 
 /* Add an event with these members, which are released. Does nothing before the start. */
 void journal_add(const journal_t *journal, const char *event, json_t *members);
+
+/* Likewise, in place of this start's last event "progress". */
+void journal_set_progress(const journal_t *journal, json_t *members);
+
+void journal_close(journal_t *journal);
 
 /* The events of a journal that can be read, as an array. */
 json_t *journal_read(const char *folder);

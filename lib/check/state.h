@@ -3,12 +3,14 @@
 #define RNGCKPT_CHECK_STATE_H
 
 #include "check/journal.h"
+#include "check/progress.h"
 #include "check/resume.h"
 #include "manifest/head.h"
 
 typedef struct {
     windows_t windows;
     journal_t journal;
+    progress_t progress;
     resume_t *resume; /* NULL unless a verdict is pending */
     uint32_t resumes;
 

@@ -17,7 +17,7 @@
 
 enum {
     FILES_MIN = 4,
-    FILES_MAX = 500
+    FILES_MAX = 64
 };
 
 typedef struct {

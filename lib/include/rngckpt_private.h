@@ -152,6 +152,12 @@ RNGCKPT_API int rngckpt_confirm_apart(rngckpt_t *ctx, rngckpt_buffer_t *referenc
  * returns RNGCKPT_NONE if one is missing. If not, each rank removes its own. */
 RNGCKPT_API int rngckpt_settle_apart(rngckpt_t *ctx, const char *id, int was_saved, rngckpt_error_t *err);
 
+/* Say that a checkpoint with this manifest or reference is being written into `folder`, or with NULL to an unknown
+ * place. A save's shares are removed once all its checkpoints are gone from their folders and from those around them.
+ */
+RNGCKPT_API int rngckpt_place_apart(rngckpt_t *ctx, const void *text, size_t size, const char *folder,
+                                    rngckpt_error_t *err);
+
 /* As rngckpt_fetch_memory, from a manifest or a reference. If only this rank's states cannot be had, the call fails,
  * and `*entry` still tells the step. rngckpt_check may follow either way. */
 RNGCKPT_API int rngckpt_fetch_apart(rngckpt_t *ctx, const void *text, size_t size, const rngckpt_entry_t **entry,

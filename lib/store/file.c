@@ -119,6 +119,19 @@ static int sync_parent(const char *path, rngckpt_error_t *err)
     return code;
 }
 
+/* Give the file a second name, so that its first never vanishes. Some file systems have no links. */
+static int keep_as(const char *path, const char *keep, rngckpt_error_t *err)
+{
+    path_t second;
+    if (temporary_name(&second, path, err))
+        return err->code;
+    bool linked = link(path, second.text) == 0 && rename(second.text, keep) == 0;
+    unlink(second.text); /* rename leaves it if `keep` is that file already */
+    if (linked || rename(path, keep) == 0 || errno == ENOENT)
+        return 0;
+    return error_errno(err, "cannot rename %s to %s", path, keep);
+}
+
 /* `*swept` tells that the failure came from another job's temporary_sweep. */
 static int replace_once(const char *path, const char *keep, const rngckpt_buffer_t *pieces, size_t count, bool *swept,
                         rngckpt_error_t *err)
@@ -129,8 +142,8 @@ static int replace_once(const char *path, const char *keep, const rngckpt_buffer
         return err->code;
     int fd = open(temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     int code = write_and_close(fd, path, pieces, count, err);
-    if (!code && keep && rename(path, keep) != 0 && errno != ENOENT)
-        code = error_errno(err, "cannot rename %s to %s", path, keep);
+    if (!code && keep)
+        code = keep_as(path, keep, err);
     if (!code && rename(temporary.text, path) != 0)
         code = error_errno(err, "cannot put %s in place", path);
     if (code && fd >= 0)

@@ -3,6 +3,7 @@
 #include "base/mark_memory.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "store/file.h"
 #include "store/mark_file.h"
 
 #include <fcntl.h>
@@ -48,6 +49,20 @@ static int64_t slot_offset(uint64_t marks)
     return MARK_HEADER_SIZE + (int64_t)(marks % 2) * MARK_SLOT_SIZE;
 }
 
+/* A flag file stands beside the stored mark from a task's first mark until its last is stored. */
+static path_t unstored_flag(const char *file)
+{
+    path_t flag;
+    if (path_format(&flag, &(rngckpt_error_t){0}, "%s" MARK_UNSTORED_SUFFIX, file))
+        flag.text[0] = '\0';
+    return flag;
+}
+
+__attribute__((cold, noinline)) static void flag_unstored(const char *file)
+{
+    file_touch(unstored_flag(file).text, &(rngckpt_error_t){0});
+}
+
 int mark_slots_mark(mark_slots_t *slots, const registry_t *registry, int64_t step, rngckpt_error_t *err)
 {
     struct slots_header *header = slots->header;
@@ -73,6 +88,8 @@ int mark_slots_mark(mark_slots_t *slots, const registry_t *registry, int64_t ste
     header->slots[marks % 2].size = used;
     atomic_store_explicit(&header->marks, marks, memory_order_release);
     atomic_thread_fence(memory_order_release); /* the next mark's copying stays behind that store */
+    if (marks == 1 && !slots->own)
+        flag_unstored(header->file.text);
     return 0;
 }
 
@@ -155,6 +172,8 @@ int mark_slots_retire(int fd, int64_t offset, rngckpt_error_t *err)
     if (store(fd, offset, &header, err))
         return err->code;
     uint64_t marks = header.marks;
+    if (marks)
+        unlink(unstored_flag(header.file.text).text);
     ssize_t ignored = pwrite(fd, &marks, sizeof marks, offset + (off_t)offsetof(struct slots_header, retired));
     (void)ignored; /* it would only be stored again */
     return 0;
@@ -251,12 +270,13 @@ static int map(mark_slots_t *slots, rngckpt_error_t *err)
 
 int mark_slots_attach(mark_slots_t *slots, const char *file, uint32_t rank, uint32_t world_size, rngckpt_error_t *err)
 {
-    int code = claim_inherited(slots) ? mark_slots_store(slots->fd, slots->offset, err) : make_own(slots, err);
+    int code = claim_inherited(slots) ? mark_slots_retire(slots->fd, slots->offset, err) : make_own(slots, err);
     if (code || map(slots, err)) {
         mark_slots_detach(slots, false);
         return err->code;
     }
     empty(slots);
+    slots->lost = unlink(unstored_flag(file).text) == 0;
     struct slots_header *header = slots->header;
     memcpy(header->magic, magic, sizeof magic);
     header->rank = rank;
@@ -271,6 +291,8 @@ void mark_slots_detach(mark_slots_t *slots, bool stored)
     bool forked = slots->unforked && !*slots->unforked;
     if (slots->unforked && !forked)
         slots->header->writer = 0;
+    if (stored && slots->header && !slots->own)
+        unlink(unstored_flag(slots->header->file.text).text);
     if (stored)
         empty(slots);
     if (slots->header)

@@ -5,19 +5,22 @@
 
 #include "generators/registry.h"
 
+#define MARK_UNSTORED_SUFFIX ".unstored"
+
 typedef struct {
     struct slots_header *header; /* NULL until attached */
     volatile char *unforked;     /* a page that reads as 0 in a forked child */
     int fd;
     int64_t offset;
-    bool own; /* the plugin knows nothing of this memory */
+    bool own;  /* the plugin knows nothing of this memory */
+    bool lost; /* the rank's last task made marks that the plugin did not store */
 } mark_slots_t;
 
 /* Map the plugin's memory, or else memory of our own. A mark that an earlier program of the task left is stored first.
  * Marks will be stored as `file`. Of the threads that attach at once, one gets the plugin's memory. */
 int mark_slots_attach(mark_slots_t *slots, const char *file, uint32_t rank, uint32_t world_size, rngckpt_error_t *err);
 
-/* Makes no system call and allocates nothing. */
+/* Allocates nothing, and after the first mark makes no system call. */
 int mark_slots_mark(mark_slots_t *slots, const registry_t *registry, int64_t step, rngckpt_error_t *err);
 
 /* Write the last complete mark at `offset` of `fd`, if there is one, to the file that it names. */

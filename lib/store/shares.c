@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static int stem_of(path_t *stem, const char *checks, const char *id, rngckpt_error_t *err)
+int shares_stem(path_t *stem, const char *checks, const char *id, rngckpt_error_t *err)
 {
     if (!text_ends_with(checks, CHECKS_SUFFIX))
         return error_set(err, RNGCKPT_NONE, "the save names no directory");
@@ -19,13 +19,13 @@ static int stem_of(path_t *stem, const char *checks, const char *id, rngckpt_err
 static int share_path(path_t *path, const char *checks, const char *id, uint32_t rank, rngckpt_error_t *err)
 {
     path_t stem;
-    return stem_of(&stem, checks, id, err) ? err->code : path_format(path, err, "%s.rank-%u.json", stem.text, rank);
+    return shares_stem(&stem, checks, id, err) ? err->code : path_format(path, err, "%s.rank-%u.json", stem.text, rank);
 }
 
 int shares_joined_path(path_t *path, const char *checks, const char *id, rngckpt_error_t *err)
 {
     path_t stem;
-    return stem_of(&stem, checks, id, err) ? err->code : path_format(path, err, "%s.rng.json", stem.text);
+    return shares_stem(&stem, checks, id, err) ? err->code : path_format(path, err, "%s.rng.json", stem.text);
 }
 
 int share_write(const head_t *head, uint32_t rank, const states_t *states, rngckpt_error_t *err)

@@ -8,6 +8,9 @@
 
 #define SHARES_SUFFIX ".states"
 
+/* What the names of all files of one save begin with. */
+int shares_stem(path_t *stem, const char *checks, const char *id, rngckpt_error_t *err);
+
 int share_write(const head_t *head, uint32_t rank, const states_t *states, rngckpt_error_t *err);
 
 /* From the rank's own file, or else from the joined manifest. RNGCKPT_NONE if neither is there. */

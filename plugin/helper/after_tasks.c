@@ -2,11 +2,13 @@
 #include "base/text.h"
 #include "check/journal.h"
 #include "helper/helper.h"
+#include "pattern.h"
 #include "run/periodic.h"
 #include "store/flag_files.h"
 #include "store/search.h"
 #include "variables.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -107,6 +109,28 @@ static int open_periodic(const helper_t *helper, path_t *path)
     return open(path->text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
+/* What belongs with a run's checkpoint has a name that begins with the checkpoint's. */
+static bool is_of_job(const helper_t *helper, const char *name)
+{
+    char start[NAME_MAX + 1];
+    text_format(start, sizeof start, "%s", name);
+    for (size_t size = strlen(start); size; size--) {
+        if (name[size] && isalnum((unsigned char)name[size]))
+            continue;
+        start[size] = '\0';
+        if (periodic_belongs(helper->dir.text, start, helper->handover.job.id))
+            return true;
+    }
+    return false;
+}
+
+/* Any other directory may be the user's working directory, or be shared by jobs. */
+static bool has_dir_alone(const helper_t *helper)
+{
+    const char *pattern = env_text(VARIABLE_PATTERN);
+    return pattern && pattern_has(pattern, "j") && strcmp(helper->dir.text, helper->job_dir.text) == 0;
+}
+
 static void remove_folder(DIR *listing, const path_t *path)
 {
     rewinddir(listing);
@@ -131,7 +155,8 @@ static void remove_periodic(const helper_t *helper)
         bool had_any = false;
         bool left_any = false;
         for (const struct dirent *file; (file = readdir(listing));) {
-            bool ours = periodic_belongs(helper->dir.text, file->d_name, helper->handover.job.id);
+            bool listed = strcmp(file->d_name, ".") != 0 && strcmp(file->d_name, "..") != 0;
+            bool ours = listed && (has_dir_alone(helper) || is_of_job(helper, file->d_name));
             path_t own;
             had_any |=
                 ours && !path_format(&own, &ignored, "%s/%s", path.text, file->d_name) && path_remove_all(own.text);

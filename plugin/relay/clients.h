@@ -33,7 +33,7 @@ typedef struct {
     bool resumed;        /* one has restored a save */
     bool saved;          /* one has saved for a stop */
     bool led;            /* a leader has asked whether to stop */
-    double saved_at;     /* when a leader last told of a save of any kind, or 0 */
+    double saved_at;     /* when one last told of a save of any kind, or 0 */
     double continued;    /* when the task last had SIGCONT; a time that began before may hold a suspension */
     double slowest_step; /* seconds */
     double slowest_save;

@@ -369,6 +369,10 @@ __attribute__((noreturn)) static void run(relay_t *relay)
     /* What counts is the program that has saved, not a launcher that the stop has ended. */
     if (relay->clients.saved && (relay->hold.dismissed != 0 || died_of(relay, endings)))
         relay->status = 0;
+    /* Rank 0's status speaks for a save on SIGTERM. Under --kill-on-bad-exit another's would cut that save short. */
+    if (end.kind == END_PLAIN && relay->options->rank != 0 && relay->terminated != 0 &&
+        relay->clients.saved_at > relay->terminated && died_of(relay, signal_bit(SIGTERM)))
+        relay->status = 0;
     int result = hand_over(relay, &end);
     if (result == BESIDE_JOB_ENDS)
         await_end_of_job(relay);

@@ -89,11 +89,9 @@ is_not_taken_for_complete() {
     is_not_taken_for_complete
 }
 
-# From outside, such a program cannot be told from one that has a handler of its own and has finished.
-@test "C: a stopped job that lacks the variables is warned, and is not said to be requeued" {
+@test "C: a stopped job that lacks the variables does not end COMPLETED unfinished" {
     id=$(submit --rng-ckpt -n1 "srun $without_variables $listen")
     wait_until has_lines 1 listening job.out
     scancel --signal=USR1 "$id"
-    wait_until job_has_ended "$id"
-    expect "$(count "stopped at" job.out) $(count "$unused_warning" job.out) $(count "is requeued" job.out)" "1 1 0"
+    is_not_taken_for_complete
 }

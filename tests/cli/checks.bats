@@ -13,7 +13,7 @@ killed() { need_driver && { driver "simulate,ck@,$1,10${2:+,$2}" kill || true; }
     expect "$(grep rng-ckpt: <<<"$output")" \
         "rng-ckpt: resumed from step 20: verified (the state matches, and 5 repeated steps are identical on 1 rank)"
     run -0 rng-ckpt status
-    expect "$(sed -E 's/^[-0-9T:]+Z/TIME/' <<<"$output")" "TIME  default: outside Slurm, 1 rank
+    expect "$(sed -E 's/^[-0-9T:]+Z/TIME/; /saving took|repeated about/d' <<<"$output")" "TIME  default: outside Slurm, 1 rank
   saved at steps 10, 20
   left no word of its end: it was killed, or has not saved yet
 TIME  default: outside Slurm, 1 rank
@@ -21,6 +21,34 @@ TIME  default: outside Slurm, 1 rank
   saved at steps 30, 40
   ended
 newest checkpoint: $PWD/ck40 (step 40)"
+}
+
+@test "status tells the steps that a resume repeats, and the share of time spent on saving" {
+    need_driver
+    driver listen,-,7,5,110 kill || true
+    driver listen,-,8,5,0
+    run -0 rng-ckpt status
+    says "repeated about 2 steps of the start before"
+    says "saving took "
+    rng-ckpt status --json | jq -e '.resumes[0].repeated == 2 and .starts[0].saving_share < 1'
+}
+
+@test "the job's directory does not grow with the number of saves" {
+    need_driver
+    RNGCKPT_DIR=short driver simulate,-,300,2
+    RNGCKPT_DIR=long driver simulate,-,1200,2
+    (($(du -sb long | cut -f1) < $(du -sb short | cut -f1) * 3 / 2))
+    run -0 rng-ckpt status long
+    says "saved at steps 2, 4, 6, 8, ..., 1200"
+}
+
+@test "a manifest keeps its name throughout each save" {
+    need_driver
+    driver save,ck
+    driver loop,ck,300,1,0 say,done >log &
+    until [[ -s log ]]; do [[ -e ck.rng.json ]]; done
+    wait $!
+    expect "$(cat log)" "0 done"
 }
 
 @test "state that is not saved is reported, fails status, and under RNGCKPT_STRICT the program" {

@@ -42,6 +42,7 @@ remembers_grace() { [[ $(scontrol --version) != *\ 2[23].* ]]; }
     expect "$(squeue -h -t all -j "$(<otherwise.id)" -O Requeue | xargs)" 0
 }
 
+# bats test_tags=full
 @test "before its live end a job saves and is requeued, with all its programs and all its output" {
     alone step --time=10 -N2 -n4 "srun --output=step.out driver listen,-,2000,0,$pace print; echo afterwards"
     alone direct --time=10 "stopper; echo afterwards"
@@ -131,6 +132,7 @@ start_preemptible() {
     alone cancel -p grace-cancel -N2 -n2 "echo began; srun --kill-on-bad-exit stopper term; echo afterwards"
 }
 
+# bats test_tags=full
 @test "in its GraceTime a job is requeued, whether its program saves, is killed, or has no relay" {
     start_preemptible
     alone killed -p grace-requeue -N2 -n2 "echo began; srun driver listen,-,2000,500,$pace print; echo afterwards"
@@ -146,6 +148,7 @@ start_preemptible() {
     expect "$(count "resumed at" requeue.out) $(count "resumed at" cancel.out)" "6 6"
 }
 
+# bats test_tags=full
 @test "SIGTERM without a preemption requeues nothing, and a requeue is not called a failure" {
     alone term -N2 -n2 "srun stopper term; echo afterwards"
     alone plain -N2 -n2 "srun driver listen,-,2000,500,$pace"

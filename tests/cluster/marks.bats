@@ -11,6 +11,14 @@ load helpers
     expect "$(results <<<"$output")" "$(uninterrupted 4 10)"
 }
 
+@test "a rank whose last mark could not be stored is warned when it starts again, and no other" {
+    block='(mkdir -p state/default.marks/rank-1.json; touch go) &'
+    run ! srun --rng-ckpt=state -n2 bash -c "((SLURM_PROCID)) && $block exec driver draw,1 mark await,go kill"
+    rmdir state/default.marks/rank-1.json
+    run srun --rng-ckpt=state -n2 driver unmark
+    expect "$(count "last mark was not stored") $(count "rank 1's last mark was not stored.*it has none")" "1 1"
+}
+
 @test "the example, killed at random while it marks without a pause, ends with the uninterrupted result" {
     build marks examples/c/marks.c
     expected=$(srun --rng-ckpt=whole -N2 -n4 marks 300000 2>/dev/null | results)

@@ -82,12 +82,14 @@ show='echo "$RNGCKPT_DIR $RNGCKPT_RESTART ${PMIX_RANK:+pmix}"'
         sed s/\"60\"/\"$SLURM_JOB_ID\"/ run.json >$RNGCKPT_DIR/runs/a/1/1.json'
     others='sed s/60/0/ run.json >shared/runs/a/1/2.json; touch shared/periodic/lattice shared/periodic/a.1.2.ckpt'
     submit --rng-ckpt=shared "$make; $others"
-    submit --rng-ckpt=finished "$make"
+    submit --rng-ckpt=finished "$make; mkdir -p finished/periodic/a.1.1.ckpt.d/7/rank-0; touch finished/periodic/a.1.1.ckpt.d/7/x"
+    submit --rng-ckpt=alone-%j 'mkdir -p $RNGCKPT_DIR/periodic/any/7; touch $RNGCKPT_DIR/periodic/any/7/x $RNGCKPT_DIR/other'
     submit --rng-ckpt=failed "$make; exit 1"
     submit --rng-ckpt=step-failed "$make; srun false; true"
     submit --rng-ckpt=cancelled "$make; trap 'exit 0' TERM; scancel \$SLURM_JOB_ID; sleep 60 & wait"
     submit --rng-ckpt=linked "mkdir linked mine; ln -s ../mine linked/periodic; $make"
     wait_until queue_is_empty
+    expect "$(ls alone-*)" other
     expect "$(echo finished/[op]* shared/periodic/*)" "finished/other shared/periodic/a.1.2.ckpt shared/periodic/lattice"
     expect "$(echo ./*/periodic/a.1.1.ckpt | sed 's|/periodic/a.1.1.ckpt||g')" "./cancelled ./failed ./linked ./step-failed"
 }

@@ -26,6 +26,7 @@ in_order() {
     expect "$(grep -oE "${*:2}" "$1" | awk '!seen[$0]++' | paste -sd '|')" "${*:2}"
 }
 
+# bats test_tags=full
 @test "an EXIT trap is not taken for a trap of the signal, and runs to its end after the save" {
     script step <<<"trap 'echo tidied' EXIT; srun $work"
     script direct <<<"trap 'sleep 2.5; echo tidied' EXIT; $work"
@@ -37,6 +38,7 @@ in_order() {
     done
 }
 
+# bats test_tags=full
 @test "no inner script goes on past a program that has stopped, whatever its language" {
     echo "$work; echo afterwards" >inner
     cat >inner.py <<'END'
@@ -58,6 +60,7 @@ END
     done
 }
 
+# bats test_tags=full
 @test "the requeue waits for a script that traps the signal, and comes even if that script ends too soon or never" {
     script copying <<<"trap 'kill -USR1 \$p; wait \$p; sleep 2; echo copied; exit' USR1; srun $work & p=\$!; wait"
     script hasty <<<"trap 'kill -USR1 \$p' USR1; srun $work & p=\$!; wait; true"
@@ -70,6 +73,7 @@ END
     in_order copying.out "stopped at" copied "resumed at"
 }
 
+# bats test_tags=full
 @test "a script that submits itself again goes on as one job, and one that submits another script is requeued" {
     go_on='[[ $1 ]] && exec driver resume'
     again='sbatch -Q --rng-ckpt=$RNGCKPT_DIR -d afterany:$SLURM_JOB_ID --output=next.out'
@@ -110,6 +114,7 @@ END
     done
 }
 
+# bats test_tags=full
 @test "a program that has lost the job's variables, as under --cleanenv, is still seen to stop" {
     clean="env -i LD_LIBRARY_PATH=$LD_LIBRARY_PATH $programs/driver"
     script clean <<<"((RNGCKPT_RESTART)) || srun $clean stop,ck"

@@ -93,7 +93,7 @@ int main(int argc, char **argv)
         users[i].ctx =
             rngckpt_open(&(rngckpt_options_t){.size = sizeof(rngckpt_options_t), .name = users[i].name}, NULL);
         if (rngckpt_add_bytes(users[i].ctx, "letter", &users[i].letter, 1, NULL) ||
-            (!strcmp(order, "crossed-later") && rngckpt_agree(users[i].ctx, NULL)))
+            (!strcmp(order, "crossed-later") && rngckpt_all(users[i].ctx, 1, &(int){0}, NULL)))
             return 2;
     }
     if (!strcmp(order, "nested"))

@@ -343,3 +343,25 @@ def test_strict_ends_every_rank():
     starts.start(plain, Options(dies=11, every=4), 2)
     with pytest.raises(AssertionError, match="RNGCKPT_STRICT is set"):
         starts.start(plain, Options(every=4), 2, job=8, RNGCKPT_STRICT="1")
+
+
+def _saves_often(_options):
+    model = torch.nn.Linear(2, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    os.makedirs("out/best", exist_ok=True)
+    for epoch in range(60):
+        for batch in torch.utils.data.DataLoader(torch.ones(2, 2)):
+            model(batch).sum().backward()
+            optimizer.step()
+        torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, "out/last.pt")
+        if epoch == 2:
+            os.rename("out/last.pt", "out/best/model.pt")
+    return 0
+
+
+def test_the_states_of_overwritten_checkpoints_are_removed_and_those_of_a_renamed_one_stay():
+    assert starts.start(_saves_often, Options()).endings == [0]
+    saves = {name.partition(".")[0] for name in os.listdir("job/default.states") if name.endswith(".json")}
+    numbers = {int(save.rpartition("-")[2]) for save in saves}
+    assert {3, 59} <= numbers
+    assert len(numbers) <= 16

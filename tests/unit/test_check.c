@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "check/step_file.h"
+#include "store/file.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -245,6 +246,51 @@ static void fetch_share(rank_t *rank)
         memcpy(&rank->value, entry->states[0].data, sizeof rank->value);
 }
 
+/* A checkpoint that is a directory, with its reference in it. */
+static void save_into(rank_t *rank, unsigned number, const char *folder, bool placed)
+{
+    char id[32];
+    char path[128];
+    rngckpt_buffer_t text;
+    text_format(id, sizeof id, "ab-%u", number);
+    text_format(path, sizeof path, "%s/rng.json", folder);
+    assert_int_equal(rngckpt_save_apart(rank->ctx, id, number, 0, NULL), 0);
+    assert_int_equal(rngckpt_confirm_apart(rank->ctx, &text, NULL), 0);
+    assert_int_equal(rngckpt_place_apart(rank->ctx, text.data, text.size, placed ? folder : NULL, NULL), 0);
+    assert_int_equal(file_make_parent(path, &rank->err) || file_replace(path, NULL, &text, 1, &rank->err), 0);
+}
+
+static void shares_go_with_their_last_checkpoint(void **state)
+{
+    (void)state;
+    enum {
+        RENAMED = 3,
+        COPIED = 5,
+        UNPLACED = 7,
+        SAVES = 200
+    };
+    rank_t rank;
+    glob_t left;
+    rank_open(&rank);
+    for (unsigned number = 1; number <= SAVES; number++) {
+        save_into(&rank, number, "out/last", number != UNPLACED);
+        if (number == RENAMED)
+            assert_int_equal(rename("out/last", "out/best"), 0);
+        if (number == COPIED)
+            assert_int_equal(link("out/last/rng.json", "out/copy.rng.json"), 0);
+    }
+    rngckpt_close(rank.ctx);
+    path_glob("state/default.states", "/*.json", &left);
+    assert_in_range(left.gl_pathc, 8, 20);
+    globfree(&left);
+    const unsigned needed[] = {RENAMED, COPIED, UNPLACED, SAVES};
+    for (size_t i = 0; i < COUNT(needed); i++) {
+        char path[64];
+        text_format(path, sizeof path, "state/default.states/ab-%u.rank-0.json", needed[i]);
+        assert_true(path_exists(path));
+    }
+}
+
 static void each_rank_finds_its_share_before_and_after_they_are_joined(void **state)
 {
     (void)state;
@@ -287,6 +333,7 @@ int main(void)
         TEST(a_generator_that_takes_only_some_of_its_state_is_named),
         TEST(the_logs_of_a_thousand_ranks_stay_under_100_mb),
         TEST(bad_arguments_are_refused),
+        TEST(shares_go_with_their_last_checkpoint),
         TEST(each_rank_finds_its_share_before_and_after_they_are_joined),
         TEST(a_share_that_is_missing_or_damaged_fails_only_its_rank),
     };

@@ -79,6 +79,7 @@ def _save(original: Function, thing: Any, archive: Any, *args: Any, **kwargs: An
     result = original(thing, archive, *args, **kwargs)
     if token:
         archive.write_record(tokens.MEMBER, token, len(token))
+        tell(lambda loop: loop.context().place_apart(token, compat.saving_into()))
     return result
 
 

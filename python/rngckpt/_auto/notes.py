@@ -267,8 +267,11 @@ class Notes:
             if directory:
                 os.makedirs(directory, exist_ok=True)
             record.token = self._save_manifest(record, InDirectory(directory, None) if directory else InText())
+            if record.token and directory:
+                self._loop.context().place_apart(record.token, directory)
         elif is_able and (token := self.save(has_optimizer=True)) and directory:
             write_manifest(directory, token.decode())
+            self._loop.context().place_apart(token, directory)
 
     # ---- Learning of the saves of other ranks.
 

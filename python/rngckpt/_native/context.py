@@ -224,6 +224,9 @@ class Context:
     def settle_apart(self, name: str, was_saved: bool) -> None:
         self._lib.rngckpt_settle_apart(self._handle, name.encode(), was_saved, None)  # a failure leaves more files
 
+    def place_apart(self, token: bytes, folder: str | None) -> None:
+        self._lib.rngckpt_place_apart(self._handle, token, len(token), folder and os.fsencode(folder), None)
+
     def fetch_apart(self, manifest: bytes) -> Entry:
         return self._fetch(self._lib.rngckpt_fetch_apart, manifest, len(manifest))
 

@@ -161,6 +161,7 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "fetch_memory": (c_int, _CTX, c_char_p, c_size_t, c_int64, _ENTRY, _ERR),
     "save_apart": (c_int, _CTX, c_char_p, c_int64, c_uint32, _ERR),
     "confirm_apart": (c_int, _CTX, POINTER(Buffer), _ERR),
+    "place_apart": (c_int, _CTX, c_char_p, c_size_t, c_char_p, _ERR),
     "settle_apart": (c_int, _CTX, c_char_p, c_int, _ERR),
     "fetch_apart": (c_int, _CTX, c_char_p, c_size_t, _ENTRY, _ERR),
     "fail": (None, _CTX, c_char_p),

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib
 import inspect
+import os
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
@@ -68,6 +69,16 @@ def wrap_archives(save: Callable[..., Any], load: Callable[..., Any]) -> None:
     """`save` gets the original, the object and the open archive, and `load` the original and the archive."""
     wrap_class(torch.serialization, "_save", save)
     wrap_class(torch.serialization, "_load", load)
+
+
+def saving_into() -> str | None:
+    """Within torch.save: the folder of the file that it writes, if it writes to one."""
+    frame = inspect.currentframe()
+    while frame and not (frame.f_globals is vars(torch.serialization) and "f" in frame.f_locals):
+        frame = frame.f_back
+    target = frame and frame.f_locals["f"]
+    path = target if isinstance(target, (str, os.PathLike)) else getattr(target, "name", None)
+    return os.path.dirname(os.path.realpath(path)) if isinstance(path, (str, os.PathLike)) else None
 
 
 # ---- Layers and tensors
