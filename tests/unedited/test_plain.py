@@ -349,8 +349,9 @@ def _saves_often(_options):
     model = torch.nn.Linear(2, 1)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     os.makedirs("out/best", exist_ok=True)
+    loader = torch.utils.data.DataLoader(torch.ones(2, 2))
     for epoch in range(60):
-        for batch in torch.utils.data.DataLoader(torch.ones(2, 2)):
+        for batch in loader:
             model(batch).sum().backward()
             optimizer.step()
         torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, "out/last.pt")
@@ -360,7 +361,7 @@ def _saves_often(_options):
 
 
 def test_the_states_of_overwritten_checkpoints_are_removed_and_those_of_a_renamed_one_stay():
-    assert starts.start(_saves_often, Options()).endings == [0]
+    assert starts.start(_saves_often, Options()) == ([0], [])
     saves = {name.partition(".")[0] for name in os.listdir("job/default.states") if name.endswith(".json")}
     numbers = {int(save.rpartition("-")[2]) for save in saves}
     assert {3, 59} <= numbers
