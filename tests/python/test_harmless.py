@@ -9,6 +9,7 @@ import pickletools
 import subprocess
 import sys
 import threading
+import types
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,8 @@ import datasets_that_draw as data
 import loops
 import ranks
 from conftest import OLDEST
+from rngckpt._base.guard import Guard
+from rngckpt._base.patches import Patches
 from rngckpt.lightning import RNGCheckpoint
 
 loops.preload(newest=not OLDEST)
@@ -92,6 +95,21 @@ def test_during_fit_everything_pickles_and_copies_and_needs_nothing_of_ours_but_
     if resumed:
         ranks.alone(job, None)
     assert ranks.alone(job, "out/step=1.ckpt" if resumed else None) == (True, {"rngckpt.lightning"}, [])
+
+
+def test_a_function_on_an_object_keeps_its_attributes_and_comes_back_in_any_order():
+    def function(value):
+        return [value]
+
+    function.calls, owner = 7, types.SimpleNamespace(function=function)
+    first, second = Patches(Guard()), Patches(Guard())
+    first.wrap(owner, "function", lambda original, value: [*original(value), "first"])
+    second.wrap(owner, "function", lambda original, value: [*original(value), "second"])
+    assert (owner.function(0), owner.function.calls) == ([0, "first", "second"], 7)
+    first.close()
+    assert owner.function(0) == [0, "second"]
+    second.close()
+    assert owner.function is function
 
 
 def test_a_class_is_as_it_was_after_the_fit():

@@ -8,14 +8,14 @@ from __future__ import annotations
 import traceback
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from .errors import RestoreError, describe
 
 Result = TypeVar("Result")
 
 
-def theirs(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+def theirs(function: Callable[..., Result], /, *args: object, **kwargs: object) -> Result:
     return function(*args, **kwargs)
 
 
@@ -38,7 +38,7 @@ class Guard:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, _type: Any, error: BaseException | None, _traceback: Any) -> bool:
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
         if not isinstance(error, Exception) or isinstance(error, RestoreError) or is_theirs(error):
             return False
         if self.fault is None:
@@ -47,15 +47,19 @@ class Guard:
                 on_fault()
         return True
 
-    def around(self, wrapper: Callable[..., Any], original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def around(
+        self, wrapper: Callable[..., Result], original: Callable[..., Result], /, *args: object, **kwargs: object
+    ) -> Result:
         """Call `wrapper(original, ...)`, or once rng-ckpt is off only the original."""
         return theirs(original, *args, **kwargs) if self.off else self.always(wrapper, original, *args, **kwargs)
 
-    def always(self, wrapper: Callable[..., Any], original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def always(
+        self, wrapper: Callable[..., Result], original: Callable[..., Result], /, *args: object, **kwargs: object
+    ) -> Result:
         """If the wrapper fails, the outcome is that of the original alone, which runs once."""
         results = []
 
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def call(*args: object, **kwargs: object) -> Result:
             results.append(theirs(original, *args, **kwargs))
             return results[-1]
 

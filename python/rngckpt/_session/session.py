@@ -6,7 +6,7 @@ import contextlib
 import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Protocol, TypeVar
 
 from .._base import tree
 from .._base.errors import Code, Error, RestoreError, describe, warn
@@ -21,6 +21,8 @@ from . import background, restoring
 from .part import Part, Transaction
 from .snapshot import PLACE, Saved, Snapshot, unpack
 from .stores import InDirectory, InShards, Store, checked_step
+
+Answer = TypeVar("Answer")
 
 AT_SAVE = "a resume from this checkpoint is not exact"
 AT_RESUME = "this resume is not exact"
@@ -161,13 +163,15 @@ class Session:
             signals.note_warning()
         return events
 
-    def decide(self, function: Callable[[Context], Any]) -> Any:
+    def decide(self, function: Callable[[Context], Answer]) -> Answer | None:
         """What `function` returns on rank 0. If it fails, so does the restore that it is part of: then None."""
         with self._refusing() as context:
             answer = b""
             with self._locally(context):
                 answer = b"" if context.rank else tree.encode(function(context))
-            return tree.decode(context.broadcast(answer))
+            decided: Answer = tree.decode(context.broadcast(answer))
+            return decided
+        return None
 
     # ---- Saving.
 
@@ -175,7 +179,7 @@ class Session:
         """Not collective."""
         return Snapshot(self.generators(), self.parts)
 
-    def save(self, store: Store, step: Any, capture: Callable[[], Snapshot] | None = None) -> None:
+    def save(self, store: Store, step: object, capture: Callable[[], Snapshot] | None = None) -> None:
         background.wait()
         with self._collective() as context:
             number, digests = 0, {}
@@ -217,7 +221,7 @@ class Session:
             if self.ranks.is_first():
                 store.complete(self.ranks.context())
 
-    def try_save(self, store: Store, step: Any, capture: Callable[[], Snapshot] | None = None) -> bool:
+    def try_save(self, store: Store, step: object, capture: Callable[[], Snapshot] | None = None) -> bool:
         """For a framework's save, which a failure of ours must not cost."""
         try:
             if not self.guard.off:
@@ -250,7 +254,7 @@ class Session:
             self.ranks.context().starting_afresh()
 
     @contextlib.contextmanager
-    def _refusing(self, step: Any = None) -> Iterator[Context]:
+    def _refusing(self, step: object = None) -> Iterator[Context]:
         """The policy for a failed restore: it raises, unless C forgives it or rng-ckpt has just turned off."""
         was_off, context = self.guard.off, None
         try:
@@ -268,7 +272,7 @@ class Session:
             else:
                 self.give_up(step, risk)
 
-    def _fetch(self, context: Context, store: Store, step: Any) -> Saved:
+    def _fetch(self, context: Context, store: Store, step: object) -> Saved:
         """What a rank fails to unpack fails the next collective call."""
         number = library.ANY_STEP
         with self._locally(context):
@@ -283,7 +287,7 @@ class Session:
         return saved
 
     def load(
-        self, store: Store, step: Any = None, check: Callable[[Saved], None] | None = None, said_step: Any = None
+        self, store: Store, step: object = None, check: Callable[[Saved], None] | None = None, said_step: object = None
     ) -> Saved | None:
         """Verify a checkpoint now, for `apply` to restore later. `check` may raise `Inexact` to give up the parts.
 
@@ -311,17 +315,10 @@ class Session:
             return True
         return False
 
-    def restore(self, store: Store, step: Any = None) -> int | None:
-        """`load` and `apply` in one, and in fewer rounds. Return the step."""
-        with self._refusing(step) as context:
-            saved = self._fetch(context, store, step)
-            try:
-                self._apply(context, saved)
-            except Error as error:
-                error.step = saved.entry.step
-                raise
-            return saved.entry.step
-        return None
+    def restore(self, store: Store, step: object = None) -> int | None:
+        """Return the step."""
+        saved = self.load(store, step)
+        return saved.entry.step if saved and self.apply(saved) else None
 
     def _apply(self, context: Context, saved: Saved) -> None:
         transaction = Transaction()
@@ -383,7 +380,7 @@ class Session:
             self._check(context, number, digests)
         return number
 
-    def give_up(self, step: Any, risk: Risk) -> None:
+    def give_up(self, step: object, risk: Risk) -> None:
         """Give the verdict on a resume for which nothing is restored."""
         with self._strictly() as context:
             context.check(checked_step(step), [], False, Doubt.CERTAIN, 0, risk)

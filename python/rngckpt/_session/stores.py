@@ -7,7 +7,7 @@ import operator
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsIndex
 
 from .._base import files, tensors, tree
 from .._base.errors import Code, Error, failing_to
@@ -21,8 +21,8 @@ MANIFEST_FILE = "rng.json"
 _DATA_FILE = "rng-rank-%d.data"
 
 
-def checked_step(step: Any) -> int:
-    if not isinstance(step, bool) and hasattr(step, "__index__") and 0 <= operator.index(step) <= 2**53:
+def checked_step(step: object) -> int:
+    if not isinstance(step, bool) and isinstance(step, SupportsIndex) and 0 <= operator.index(step) <= 2**53:
         return operator.index(step)
     raise Error(f"a step is an integer from 0 to 2**53, not {step!r:.80}")
 
@@ -76,7 +76,7 @@ class InText(Store):
 class Beside(Store):
     """Beside a checkpoint file, in a checkpoint's directory, or with None in the job's directory."""
 
-    def __init__(self, path: Any) -> None:
+    def __init__(self, path: object) -> None:
         self._path, self._encoded = path, b""
 
     def check(self) -> None:
@@ -112,7 +112,7 @@ class InDirectory(Beside):
 
     def complete(self, context: Context) -> None:
         with failing_to(f"write into {self._path}"):
-            write_manifest(self._path, self.text)
+            write_manifest(os.fsdecode(self._encoded), self.text)
         context.record(self._encoded, self._run)
 
 
@@ -126,7 +126,7 @@ class Inside(Store):
     holds_data = True
     room = 16 << 30  # rank 0 holds it in memory
 
-    def __init__(self, checkpoint: dict[str, Any], path: Any, run: Run | None = None) -> None:
+    def __init__(self, checkpoint: dict[str, Any], path: object, run: Run | None = None) -> None:
         self._checkpoint, self._path, self._run = checkpoint, path, run
 
     def write(self, context: Context, step: int) -> None:

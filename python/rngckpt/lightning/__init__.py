@@ -7,12 +7,16 @@ import functools
 import importlib
 import importlib.util
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._base.errors import Error
 from .._base.patches import assign_item
 from . import _choice
 from ._adapter import LightningAdapter
+
+if TYPE_CHECKING:
+    from lightning.pytorch import LightningModule, Trainer
+    from torch.optim import Optimizer
 
 __all__ = ["RNGCheckpoint"]
 
@@ -43,7 +47,7 @@ class RNGCheckpoint:
 
     _adapter: LightningAdapter | None = None
 
-    def __new__(cls, *_args: Any, **_kwargs: Any) -> Any:
+    def __new__(cls, *_args: object, **_kwargs: object) -> Any:
         bases = _callback_bases()
         with contextlib.suppress(Exception):  # the fit meets it again, and reports it
             _choice.prepare([each.__module__.partition(".callbacks")[0] for each in bases])
@@ -54,7 +58,7 @@ class RNGCheckpoint:
         state = {name: value for name, value in vars(self).items() if name not in ("_adapter", *_IDLE_HOOKS)}
         return RNGCheckpoint.__new__, (declared,), state
 
-    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         ours = [callback for callback in trainer.callbacks if isinstance(callback, RNGCheckpoint)]
         if not ours or ours[0] is not self:
             return
@@ -75,45 +79,51 @@ class RNGCheckpoint:
                 if not hasattr(vars(type(self))["declared"], hook):
                     assign_item(vars(self), hook, None, adapter.patches)
 
-    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if adapter := self._adapter:
             with adapter.guard:
                 adapter.observer.start()
 
     def on_validation_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: object,
+        batch: object,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         if (adapter := self._adapter) and adapter.stops:
             with adapter.guard:
                 adapter.stops.after_validation_batch()
 
-    def on_after_backward(self, trainer: Any, pl_module: Any) -> None:
+    def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._adapter and not pl_module.automatic_optimization:
             self._adapter.observer.position.unstepped = list(trainer.optimizers)
 
-    def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer) -> None:
         if self._adapter and optimizer in self._adapter.observer.position.unstepped:
             self._adapter.observer.position.unstepped.remove(optimizer)
 
-    def _active(self, trainer: Any) -> LightningAdapter | None:
+    def _active(self, trainer: Trainer) -> LightningAdapter | None:
         adapter = self._adapter
         is_ours = adapter and adapter.trainer is trainer and not (adapter.guard.off or adapter.observer.tuning)
         return adapter if is_ours else None
 
-    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if adapter := self._active(trainer):
             with adapter.guard:
                 adapter.save(checkpoint)
 
-    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn == "fit" and (adapter := self._active(trainer)):
             with adapter.guard:
                 adapter.load(checkpoint)
 
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if self._adapter and trainer.state.fn == "fit":
             self._adapter.end_fit(exception)
 
-    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self._adapter:
             self._adapter.end_fit()

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._base import files
 from .._base.errors import Error, describe
@@ -31,8 +31,11 @@ from ._observer import FitObserver, generators_of, is_threaded
 from ._resume import Resume
 from ._stops import Stops
 
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
-def _unsupported(trainer: Any) -> str | None:
+
+def _unsupported(trainer: Trainer) -> str | None:
     kind = trainer.strategy.root_device.type
     return None if kind in ("cpu", "cuda") else f"a device of type {kind}"
 
@@ -43,7 +46,7 @@ class LightningAdapter:
     observer: FitObserver
     run: OwnRun
 
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: Trainer) -> None:
         process.claim()
         self.trainer = trainer
         self.session = Session(Ranks(trainer.world_size), lambda: generators_of(trainer), "fit")
@@ -54,12 +57,12 @@ class LightningAdapter:
         self._stage = Stage()
         self.patches.callback(self._stage.clear)
         self._choice: Choice | None = None
-        self._path: Any = None  # of the checkpoint that is being saved
+        self._path: str | None = None  # of the checkpoint that is being saved
         self._shards: InShards | None = None  # and its store, if it is a directory
         self._source: str | None = None  # the directory that `entries` are from
         self._resume: Resume | None = None
         self._loaded = self._had_finished = False
-        self.entries: dict[str, Any] = {}  # of a checkpoint, while they still describe the run
+        self.entries: dict[str, object] = {}  # of a checkpoint, while they still describe the run
         self._exception: BaseException | None = None
 
     def set_up(self) -> bool:
@@ -100,7 +103,7 @@ class LightningAdapter:
 
     # ---- Saving.
 
-    def _note_path(self, original: Function, filepath: Any, *args: Any, **kwargs: Any) -> Any:
+    def _note_path(self, original: Function, filepath: str, *args: object, **kwargs: object) -> object:
         """No hook is told a checkpoint's path."""
         path, is_directory = filepath, self.observer.loops.saves_directories()
         if is_directory:
@@ -115,12 +118,12 @@ class LightningAdapter:
                 self.session.complete(self._shards)
         return result
 
-    def _directory(self, path: Any) -> str | None:
+    def _directory(self, path: str | None) -> str | None:
         return files.local_path(path) if path and self.observer.loops.saves_directories() else None
 
     def save(self, checkpoint: dict[str, Any]) -> None:
         """Whatever goes wrong, the checkpoint is written."""
-        observer, hook, entries = self.observer, self.observer.hooks.running, dict[str, Any]()
+        observer, hook, entries = self.observer, self.observer.hooks.running, dict[str, object]()
         resumable = bool(hook.name or observer.stopping_at or observer.final)  # exactly, that is
         record, directory = self.run.record if resumable else None, self._directory(self._path)
         self._shards = InShards(entries, directory, record) if directory else None

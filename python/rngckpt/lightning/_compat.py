@@ -8,11 +8,21 @@ import importlib
 import os
 import signal
 from collections.abc import Callable, Iterator
-from typing import Any, TypedDict
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from .._base.guard import Guard, theirs
 from .._base.patches import Function, Patches, assign_item, wrap_class
 from .._base.versions import Tested
+from .._native.signals import Handler
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback, Trainer
+    from lightning.pytorch.callbacks import ModelCheckpoint
+    from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
+    from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultCollection, _ResultMetric
+    from lightning.pytorch.utilities import CombinedLoader
+    from torch import Tensor
 
 # The names that a resume assigns to, or uses when it can no longer hand the loop back. Others fail where they are read.
 _NEEDED = """
@@ -48,7 +58,7 @@ class Fetcher(TypedDict):
     cycled: list[bool]
 
 
-def package_of(trainer: Any) -> Any:
+def package_of(trainer: Trainer) -> ModuleType:
     """`lightning.pytorch` or `pytorch_lightning`."""
     return importlib.import_module(type(trainer.fit_loop).__module__.partition(".loops")[0])
 
@@ -59,13 +69,13 @@ def wrap_choice_of_checkpoint(package: str, wrapper: Function) -> None:
     wrap_class(module._CheckpointConnector, "_select_ckpt_path", wrapper)
 
 
-def assigned_path(connector: Any) -> Any:
+def assigned_path(connector: _CheckpointConnector) -> Any:
     """What the script has assigned to `trainer.ckpt_path`."""
     return connector._ckpt_path if connector._user_managed else None
 
 
 @contextlib.contextmanager
-def hpc_checkpoints_hidden(connector: Any) -> Iterator[None]:
+def hpc_checkpoints_hidden(connector: _CheckpointConnector) -> Iterator[None]:
     with Patches(Guard()) as patches:
         patches.skip(connector, "_CheckpointConnector__max_ckpt_version_in_folder")
         yield
@@ -74,7 +84,7 @@ def hpc_checkpoints_hidden(connector: Any) -> Iterator[None]:
 class Loops:
     """One trainer's loops."""
 
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer
         self.package = package_of(trainer)
         self.tested = Tested(self.package.__name__.partition(".")[0])
@@ -86,7 +96,7 @@ class Loops:
         self._call = self._module("trainer.call")
         self.tested.require(self._call, "_call_callback_hooks _call_lightning_module_hook")
 
-    def _module(self, name: str) -> Any:
+    def _module(self, name: str) -> ModuleType:
         return importlib.import_module(f"{self.package.__name__}.{name}")
 
     # ---- Where we are.
@@ -107,7 +117,7 @@ class Loops:
         averaging = (each for each in trainer.callbacks if isinstance(each, stock))
         return any(each._model_contains_batch_norm and trainer.current_epoch >= each.swa_end for each in averaging)
 
-    def lottery_tickets(self) -> Iterator[tuple[Any, Any]]:
+    def lottery_tickets(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Each weight that ModelPruning rewinds, and its first value. The first rewind leaves them in one storage."""
         for each in self.trainer.callbacks:
             layers = each._original_layers if isinstance(each, self.package.callbacks.ModelPruning) else None
@@ -124,11 +134,11 @@ class Loops:
     def skip_sanity_check(self, patches: Patches) -> None:
         patches.skip(self.trainer, "_run_sanity_check")
 
-    def before_first_iterator(self, patches: Patches, wrapper: Callable[..., Any]) -> None:
+    def before_first_iterator(self, patches: Patches, wrapper: Function) -> None:
         """The original loads rank 0's state into every rank's stateful loaders."""
         patches.wrap(self.fit, "_load_combined_loader_states", wrapper)
 
-    def around_early_stopping(self, patches: Patches, callback: Any, wrapper: Callable[..., Any]) -> None:
+    def around_early_stopping(self, patches: Patches, callback: Callback, wrapper: Function) -> None:
         patches.wrap(callback, "_run_early_stopping_check", wrapper)
 
     def keep_last_linked(self, patches: Patches, point: Callable[[str, str], bool]) -> None:
@@ -137,13 +147,13 @@ class Loops:
         Have `point(link, target)` move it, and first.
         """
 
-        def link(original: Callable[..., None], trainer: Any, filepath: str, linkpath: str) -> None:
+        def link(original: Callable[..., None], trainer: Trainer, filepath: str, linkpath: str) -> None:
             if trainer.is_global_zero and point(linkpath, filepath):
                 trainer.strategy.barrier()  # the other ranks are at the original's
             else:
                 original(trainer, filepath, linkpath)
 
-        def remove(owner: Any, original: Callable[..., None], trainer: Any, filepath: str) -> None:
+        def remove(owner: ModelCheckpoint, original: Callable[..., None], trainer: Trainer, filepath: str) -> None:
             last = owner.last_model_path
             if trainer.is_global_zero and os.path.islink(last) and os.path.realpath(last) == os.path.realpath(filepath):
                 point(last, owner._last_checkpoint_saved)
@@ -170,10 +180,10 @@ class Loops:
                 patches.skip(callback, "_remove_checkpoint")
                 patches.wrap(callback, "_link_checkpoint", lambda *_: None, subject=self.trainer)
 
-    def let_rotate_resumed(self, patches: Patches, callback: Any) -> None:
+    def let_rotate_resumed(self, patches: Patches, callback: Callback) -> None:
         """Have a ModelCheckpoint rotate out the file that was resumed from, which Lightning would spare."""
 
-        def should_remove(original: Function, *arguments: Any) -> Any:
+        def should_remove(original: Function, *arguments: object) -> object:
             with contextlib.ExitStack() as undo:
                 assign_item(vars(self.trainer._checkpoint_connector), "_ckpt_path", None, undo)
                 return original(*arguments)
@@ -193,16 +203,18 @@ class Loops:
             return bool(strategy._save_distributed_checkpoint)
         return isinstance(strategy, stock.DeepSpeedStrategy)
 
-    def dump(self) -> Any:
-        return theirs(self.trainer._checkpoint_connector.dump_checkpoint, False)
+    def dump(self) -> dict[str, object]:
+        checkpoint: dict[str, object] = theirs(self.trainer._checkpoint_connector.dump_checkpoint, False)
+        return checkpoint
 
     # ---- Signals.
 
-    def is_lightnings(self, handler: Any) -> bool:
+    def is_lightnings(self, handler: Handler) -> bool:
         return bool(type(handler).__module__ == type(self.trainer._signal_connector).__module__)
 
-    def handler_before_fit(self, number: int) -> Any:
-        return self.trainer._signal_connector._original_handlers.get(number)
+    def handler_before_fit(self, number: int) -> Handler:
+        handler: Handler = self.trainer._signal_connector._original_handlers.get(number)
+        return handler
 
     def terminated(self) -> SystemExit:
         """The exception by which Lightning ends on SIGTERM, but with a shell's status for that in place of 0."""
@@ -260,20 +272,20 @@ class Loops:
         finally:
             current.completed, current.processed = before
 
-    def step_last_saved(self, callback: Any) -> int | None:
+    def step_last_saved(self, callback: Callback) -> int | None:
         """A ModelCheckpoint saves once for each step, but keeps no record of that in the checkpoint."""
         return (
             callback._last_global_step_saved if isinstance(callback, self.package.callbacks.ModelCheckpoint) else None
         )
 
-    def set_step_last_saved(self, callback: Any, step: int) -> None:
+    def set_step_last_saved(self, callback: Callback, step: int) -> None:
         self.tested.assign(callback, _last_global_step_saved=step)
 
-    def file_last_saved(self, callback: Any) -> str:
+    def file_last_saved(self, callback: Callback) -> str:
         """That is not in the checkpoint either. Without it, last.ckpt is written once more as training ends."""
         return str(callback._last_checkpoint_saved)
 
-    def set_file_last_saved(self, callback: Any, path: str) -> None:
+    def set_file_last_saved(self, callback: Callback, path: str) -> None:
         self.tested.assign(callback, _last_checkpoint_saved=path)
 
     # ---- Loaders. A stage is "train" or "validation".
@@ -281,7 +293,7 @@ class Loops:
     def loop(self, stage: str) -> Any:
         return self.fit if stage == "train" else self.validation
 
-    def combined(self, stage: str) -> Any:
+    def combined(self, stage: str) -> CombinedLoader:
         return self.loop(stage)._combined_loader
 
     def set_up_data(self, stage: str) -> None:
@@ -305,10 +317,12 @@ class Loops:
         setattr(self.loop(stage), self._load_epoch_name(stage), epoch)
 
     @staticmethod
-    def divert(patches: Patches, combined: Any, iterables: Callable[[], Any], states: Callable[[], Any]) -> None:
+    def divert(
+        patches: Patches, combined: CombinedLoader, iterables: Callable[[], object], states: Callable[[], object]
+    ) -> None:
         """Have a CombinedLoader iterate `iterables()`, while all else sees the loaders that it was given."""
 
-        def iterate(original: Function) -> Any:
+        def iterate(original: Function) -> object:
             loaders, combined._flattened = combined._flattened, iterables()
             try:
                 return original()
@@ -331,7 +345,9 @@ class Loops:
     def _cycles(self) -> bool:
         return bool(self.fit._combined_loader._mode == "max_size_cycle")
 
-    def set_fetcher(self, state: Fetcher, iterables: list[Any], iterators: list[Any], waiting: list[list[Any]]) -> None:
+    def set_fetcher(
+        self, state: Fetcher, iterables: list[object], iterators: list[Iterator[object]], waiting: list[list[object]]
+    ) -> None:
         fetcher, mode, assign = self.fit._data_fetcher, self.fit._combined_loader._iterator, self.tested.assign
         assign(mode, iterables=iterables, iterators=iterators, _idx=state["index"])
         if self._cycles():
@@ -341,7 +357,7 @@ class Loops:
         assign(fetcher, fetched=state["fetched"], done=state["done"])
         assign(fetcher, _start_profiler=self.epoch._on_before_fetch, _stop_profiler=self.epoch._on_after_fetch)
 
-    def combine(self, parts: list[Any]) -> Any:
+    def combine(self, parts: list[object]) -> object:
         return self._module("utilities.combined_loader").tree_unflatten(parts, self.fit._combined_loader._spec)
 
     def restart_fetcher(self) -> None:
@@ -353,7 +369,7 @@ class Loops:
 
     # ---- What Lightning does after each place from which a checkpoint can be saved.
 
-    def call_hooks(self, hook: str, *arguments: Any) -> None:
+    def call_hooks(self, hook: str, *arguments: object) -> None:
         theirs(self._call._call_callback_hooks, self.trainer, hook, *arguments)
         theirs(self._call._call_lightning_module_hook, self.trainer, hook, *arguments)
 
@@ -361,7 +377,7 @@ class Loops:
         self.call_hooks("on_train_epoch_start")
         self.fit.epoch_progress.increment_started()
 
-    def run_batch(self, batch: Any, guard: Guard) -> None:
+    def run_batch(self, batch: object, guard: Guard) -> None:
         """Run a batch that had been fetched, moved to the device and counted as ready."""
         progress = self.epoch.batch_progress
         progress.total.ready -= 1
@@ -376,7 +392,7 @@ class Loops:
                 logging.wrap(self._logs, "on_batch_start", lambda *_, **__: logging.close())
                 self.epoch.advance(_OneBatch(batch, self.fit._data_fetcher.done))
 
-    def finish_batch(self, outputs: Any, batch: Any) -> None:
+    def finish_batch(self, outputs: object, batch: object) -> None:
         self.call_hooks("on_train_batch_end", outputs, batch, self.epoch.batch_idx)
         self._logs.on_batch_end()
         self.epoch.batch_progress.increment_completed()
@@ -416,7 +432,7 @@ class Loops:
 
     # ---- What `self.log` has summed so far.
 
-    def batch_being_logged(self) -> Any:
+    def batch_being_logged(self) -> object:
         return self.epoch._results.batch
 
     def logged(self, batch_size: int | None) -> dict[str, Any]:
@@ -452,7 +468,15 @@ class Loops:
         """Lightning refuses a key that is logged with other arguments than before. A restored one gives way."""
         refusal = self._module("utilities.exceptions").MisconfigurationException
 
-        def log(results: Any, restored: set[str], original: Function, fx: str, name: str, *args: Any, **kw: Any) -> Any:
+        def log(
+            results: _ResultCollection,
+            restored: set[str],
+            original: Function,
+            fx: str,
+            name: str,
+            *args: object,
+            **kw: object,
+        ) -> object:
             try:
                 return original(fx, name, *args, **kw)
             except refusal:
@@ -467,7 +491,7 @@ class Loops:
         for results in (loop._results for loop in self._logging_loops() if loop._results):
             patches.wrap(results, "log", functools.partial(log, results, set(results)))
 
-    def _new_sum(self, saved: dict[str, Any]) -> Any:
+    def _new_sum(self, saved: dict[str, Any]) -> _ResultMetric | None:
         result = self._module("trainer.connectors.logger_connector.result")
         sums = dict(saved["sums"])
         if "value" not in sums:
@@ -486,14 +510,14 @@ class Loops:
 class _OneBatch:
     """Stands in for the data fetcher."""
 
-    def __init__(self, batch: Any, done: bool) -> None:
+    def __init__(self, batch: object, done: bool) -> None:
         self._batch, self.done = batch, done
 
-    def __next__(self) -> Any:
+    def __next__(self) -> tuple[object, int, int]:
         return self._batch, 0, 0
 
 
-def _sum_state(item: Any) -> dict[str, Any]:
+def _sum_state(item: _ResultMetric) -> dict[str, Any]:
     sync = item.meta.sync
     return {
         "meta": {name: getattr(item.meta, name) for name in _META},

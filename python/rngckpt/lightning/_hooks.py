@@ -11,11 +11,15 @@ import contextlib
 import dis
 import functools
 import inspect
+import types
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base.patches import Function, Patches, unpatched
 from ._compat import Loops
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback, Trainer
 
 TRAIN_START = "on_train_start"
 EPOCH_START = "on_train_epoch_start"
@@ -37,11 +41,11 @@ MODULE = "module"
 
 class Hook(NamedTuple):
     name: str | None = None
-    owner: Any = None  # a callback, or the module
+    owner: object = None  # a callback, or the module
     arguments: tuple[Any, ...] = ()
 
 
-def callbacks(trainer: Any) -> dict[str, Any]:
+def callbacks(trainer: Trainer) -> dict[str, Any]:
     """The callbacks under names that a later run gives them too."""
     seen: collections.Counter[str] = collections.Counter()
     named = {}
@@ -52,7 +56,7 @@ def callbacks(trainer: Any) -> dict[str, Any]:
     return named
 
 
-def is_ours(callback: Any) -> bool:
+def is_ours(callback: Callback) -> bool:
     return any(cls.__module__ == __package__ for cls in type(callback).__mro__)
 
 
@@ -65,7 +69,7 @@ def listeners(loops: Loops, hook: str) -> dict[str, Any]:
     return {**early, MODULE: loops.trainer.lightning_module, **late}
 
 
-def after(loops: Loops, hook: str, saver: Any) -> list[str]:
+def after(loops: Loops, hook: str, saver: object) -> list[str]:
     keys = list(named := listeners(loops, hook))
     return next((keys[index + 1 :] for index, key in enumerate(keys) if named[key] is saver), [])
 
@@ -78,22 +82,18 @@ def users_own(loops: Loops, hook: str, among: Collection[str] | None = None) -> 
     return [m for m in methods if callable(m) and str(getattr(m, "__module__", "")).partition(".")[0] not in ours]
 
 
-def reads_argument(method: Any, from_end: int) -> bool:
-    """Whether a batch hook uses an argument: 2 from the end is the batch, and 3 the step's outputs."""
-    code = getattr(inspect.unwrap(method), "__code__", None)
-    if code is None:
+def reads_argument(method: object, position: int) -> bool:
+    """Whether a hook's code loads the argument at `position` of its call. If that cannot be told, it does."""
+    function = inspect.unwrap(getattr(method, "__func__", method)) if callable(method) else None
+    if not (isinstance(function, types.FunctionType) and (inspect.ismethod(method) or inspect.isfunction(method))):
         return True
-    names = [name for name in code.co_varnames[: code.co_argcount] if name not in ("unused", "dataloader_idx")]
-    if code.co_flags & inspect.CO_VARARGS:
-        wanted = {code.co_varnames[code.co_argcount + code.co_kwonlyargcount], *({"outputs", "batch"} & set(names))}
-    else:
-        wanted = set(names[-from_end:][:1])
-    for instruction in dis.get_instructions(code):
-        if "LOAD" in instruction.opname and instruction.opcode not in (*dis.hasconst, *dis.hasname):
-            used = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
-            if wanted.intersection(used):
-                return True
-    return False
+    code, slot = function.__code__, position + inspect.ismethod(method)
+    if slot >= code.co_argcount and not code.co_flags & inspect.CO_VARARGS:
+        return True
+    variable = code.co_varnames[slot if slot < code.co_argcount else code.co_argcount + code.co_kwonlyargcount]
+    loads = (each for each in dis.get_instructions(code) if each.opcode in (*dis.haslocal, *dis.hasfree))
+    used = (each.argval for each in loads if "LOAD" in each.opname)
+    return any(variable in (each if isinstance(each, tuple) else (each,)) for each in used)
 
 
 class HookWatcher:
@@ -119,7 +119,9 @@ class HookWatcher:
                     self._patches.wrap(owner, name, functools.partial(self._call, name, owner, key != MODULE))
             self._watched.add(id(owner))
 
-    def _call(self, name: str, owner: Any, is_callback: bool, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(
+        self, name: str, owner: object, is_callback: bool, original: Function, /, *args: object, **kwargs: object
+    ) -> Any:
         if is_callback and args and args[0] is not self._loops.trainer:  # trainers may share a callback
             return original(*args, **kwargs)
         if (id(owner), name) in self._muted or (id(owner), name) in self._silenced:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sized
 from typing import Any, TypedDict
 
 from .._base.guard import theirs
@@ -40,16 +40,16 @@ class Stored(TypedDict):
 class _Unstarted:
     """Stands in for a loader that is about to be restored, so that no worker starts and no sample loads in vain."""
 
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: Sized) -> None:
         self._loader = loader
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return pickled_as(self._loader)
 
     def __len__(self) -> int:
         return len(self._loader)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[object]:
         return iter(())
 
 
@@ -63,7 +63,7 @@ class StageLoaders:
         patches: Patches,
         generators: Callable[[], Generators],
         is_over: Callable[[], bool],
-        users: Callable[[], tuple[Objects | None, list[Any]]],
+        users: Callable[[], tuple[Objects | None, list[object]]],
     ) -> None:
         self.stage = stage
         self.trackers: list[Tracker] = []
@@ -142,11 +142,11 @@ class StageLoaders:
             self._combined = combined
             self._loops.divert(self._diversion, combined, self._iterables, self._own_states)
 
-    def _iterables(self) -> list[Any]:
+    def _iterables(self) -> list[object]:
         self._late = False
         return [_Unstarted(tracker.loader) for tracker in self.trackers] if self._expected else list(self.trackers)
 
-    def _own_states(self) -> list[Any]:
+    def _own_states(self) -> list[object]:
         """For Lightning's own checkpoint. Asked for its state, a StatefulDataLoader at rest would start an epoch."""
         loaders = [tracker.loader for tracker in self.trackers if has_own_state(tracker.loader)]
         return [

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -29,6 +29,9 @@ from ._loaders import StageLoaders
 from ._model import LightningModel
 from ._position import LoopPosition
 
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+
 _fitting: dict[int, int] = {}  # the thread of each fit that is running
 
 
@@ -36,7 +39,7 @@ def is_threaded() -> bool:
     return len(set(_fitting.values())) > 1
 
 
-def generators_of(trainer: Any) -> Generators:
+def generators_of(trainer: Trainer) -> Generators:
     roots = {"module": trainer.lightning_module, "datamodule": trainer.datamodule}
     roots |= {f"callbacks[{key}]": each for key, each in _hooks.callbacks(trainer).items()}
     return Generators(roots, avoid=(trainer, trainer.strategy, *trainer.loggers))
@@ -82,9 +85,9 @@ class FitObserver:
         _fitting[id(self)] = threading.get_ident()
         patches.callback(_fitting.pop, id(self))
 
-    def _observe(self, owner: Any, name: str, before: Any = None, after: Any = None) -> None:
-        def unless_tuning(function: Any) -> Any:
-            return function and (lambda: self.tuning or function())
+    def _observe(self, owner: object, name: str, before: Function | None = None, after: Function | None = None) -> None:
+        def unless_tuning(function: Function | None) -> Function | None:
+            return (lambda: self.tuning or function()) if function else None
 
         self.patches.observe(owner, name, unless_tuning(before), unless_tuning(after))
 
@@ -103,13 +106,13 @@ class FitObserver:
             self.attributes = _model.attributes_of(self.loops, self._loaders_own)
         return self.attributes
 
-    def _loaders_own(self) -> list[Any]:
+    def _loaders_own(self) -> list[object]:
         return [each for stage in self.loaders.values() for tracker in stage.trackers for each in tracker.objects()]
 
-    def _users(self) -> tuple[Objects | None, list[Any]]:
+    def _users(self) -> tuple[Objects | None, list[object]]:
         return vars(self).get("attributes"), [each for each in _model.roots_of(self.loops).values() if each is not None]
 
-    def _note_start(self, original: Function, *args: Any, **kwargs: Any) -> None:
+    def _note_start(self, original: Function, *args: object, **kwargs: object) -> None:
         """The user's objects are as the script has made them, and Lightning is about to load a checkpoint into them."""
         with self.session.guard:
             self._noted()
@@ -118,7 +121,7 @@ class FitObserver:
             self.attributes.note_loaded()
             self.on_loaded()
 
-    def _tune(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+    def _tune(self, original: Function, *args: object, **kwargs: object) -> object:
         self.tuning = True
         try:
             return original(*args, **kwargs)
@@ -135,7 +138,7 @@ class FitObserver:
             self.loops.set_up_data("train")  # Lightning is about to; its draws come before the hooks'
             self.position.epoch_start = self.session.generators().read()
 
-    def _check_early_stopping(self, key: str, original: Function, *arguments: Any) -> None:
+    def _check_early_stopping(self, key: str, original: Function, *arguments: object) -> None:
         before = self.trainer.should_stop
         original(*arguments)
         if self.trainer.should_stop and not before:

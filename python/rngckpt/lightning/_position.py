@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import torch
 
@@ -15,6 +15,9 @@ from .._session.part import Captured, Transaction
 from . import _hooks
 from ._compat import Loops
 from ._hooks import Hook
+
+if TYPE_CHECKING:
+    from torch.optim import Optimizer
 
 
 class Stored(TypedDict):
@@ -37,7 +40,9 @@ class LoopPosition:
     def __init__(self, loops: Loops, patches: Patches) -> None:
         self.hook, self.final, self.finished = Hook(), False, False
         self.about: dict[str, Any] = {}
-        self.unstepped: list[Any] = []  # under manual optimization, the optimizers with gradients from after their step
+        self.unstepped: list[
+            Optimizer
+        ] = []  # under manual optimization, the optimizers with gradients from after their step
         self.epoch_start: States = {}
         self.stopped_early_by: str | None = None
         self._loops, self._trainer, self._patches = loops, loops.trainer, patches
@@ -50,7 +55,7 @@ class LoopPosition:
     def _is_stepping(self) -> bool:
         return self.hook.name not in (_hooks.TRAIN_START, _hooks.EPOCH_START, _hooks.EPOCH_END, _hooks.BETWEEN_EPOCHS)
 
-    def awaiting_step(self) -> list[Any]:
+    def awaiting_step(self) -> list[Optimizer]:
         """The optimizers whose gradients are pending."""
         if not (self._is_stepping() and self._trainer.lightning_module.automatic_optimization):
             return self.unstepped
@@ -104,10 +109,11 @@ class LoopPosition:
         if hook.name == _hooks.BATCH_START:
             wanted["batch"] = hook.arguments[0]
         elif hook.name == _hooks.BATCH_END:
-            methods = _hooks.users_own(self._loops, hook.name, pending)
-            for name, from_end in (("outputs", 3), ("batch", 2)):
-                if any(_hooks.reads_argument(method, from_end) for method in methods):
-                    wanted[name] = hook.arguments[-from_end]
+            for key in pending:  # a callback gets the trainer and the module first
+                for method in _hooks.users_own(self._loops, hook.name, [key]):
+                    for position, name in enumerate(("outputs", "batch")):
+                        if _hooks.reads_argument(method, position + 2 * (key != _hooks.MODULE)):
+                            wanted[name] = hook.arguments[position]
         try:
             return {name: tree.encode(value, objects=True) for name, value in wanted.items()}
         except (Error, RecursionError):

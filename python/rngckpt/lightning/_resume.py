@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -19,12 +19,16 @@ from .._base.patches import Function, Patches, assign_item
 from .._base.risks import Reason
 from .._session.snapshot import Saved
 from .._torch import objects
+from .._torch.replay import Stateful, states_kept
 from . import _edits, _hooks, _model, _replay
 from ._observer import FitObserver
 from ._position import Stored
 
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
-def _for_these_callbacks(saved: Saved, trainer: Any) -> Saved:
+
+def _for_these_callbacks(saved: Saved, trainer: Trainer) -> Saved:
     """A callback that the user has removed takes its generators along, and any other may be missing with a warning."""
     present = tuple(f"callbacks[{key}]" for key in _hooks.callbacks(trainer))
     states = {n: s for n, s in saved.entry.states.items() if not n.startswith("callbacks[") or n.startswith(present)}
@@ -38,7 +42,7 @@ class Resume:
     """
 
     def __init__(
-        self, observer: FitObserver, saved: Saved, counters: dict[str, Any], finished: bool, own: bool
+        self, observer: FitObserver, saved: Saved, counters: dict[str, object], finished: bool, own: bool
     ) -> None:
         self._observer, self._loops, self._trainer = observer, observer.loops, observer.trainer
         self._session, self._counters = observer.session, counters
@@ -63,7 +67,7 @@ class Resume:
         same = code == self._loop.get("about", {}).get("set-up") and not self._observer.attributes.mentioned
         self._same_set_up = bool(code and same)
         if self._same_set_up:
-            self._kept.enter_context(_replay.states_kept([self._trainer.lightning_module]))
+            self._kept.enter_context(states_kept([self._trainer.lightning_module]))
 
     def _leave_to_lightning_if_changed(self) -> None:
         change = None
@@ -121,7 +125,7 @@ class Resume:
             return True
         torch.set_grad_enabled(True)
         self._started = True
-        with self._kept, _replay.states_kept(_replay.optimizing(self._trainer) if self._same_set_up else ()):
+        with self._kept, states_kept(_replay.optimizing(self._trainer) if self._same_set_up else ()):
             theirs(fit.on_run_start)
         loops.set_progress(self._loop["progress"])
         if not self._observer.loaders["validation"].is_expected():
@@ -171,7 +175,7 @@ class Resume:
         stopping = trainer.should_stop
         with contextlib.ExitStack() as stack:
             stack.enter_context(generators.preserved())
-            stack.enter_context(_replay.states_kept(self._changed_by_epoch_start()))
+            stack.enter_context(states_kept(self._changed_by_epoch_start()))
             stack.enter_context(Patches(self._session.guard)).skip(trainer, "save_checkpoint")  # it was written then
             stack.enter_context(hooks.only(_hooks.EPOCH_START, had_run))
             stack.enter_context(loops.in_epoch(trainer.current_epoch - 1) if between else contextlib.nullcontext())
@@ -180,7 +184,7 @@ class Resume:
             loops.call_hooks(_hooks.EPOCH_START)
         trainer.should_stop = stopping
 
-    def _changed_by_epoch_start(self) -> list[Any]:
+    def _changed_by_epoch_start(self) -> list[Stateful]:
         trainer, stock = self._trainer, self._loops.package.callbacks
         callbacks = list(_model.training_callbacks(self._loops).values())
         changes = any(isinstance(each, (stock.BaseFinetuning, stock.StochasticWeightAveraging)) for each in callbacks)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from transformers import Trainer
 
 from .._base.errors import Error
@@ -13,7 +11,7 @@ from ._adapter import CALL, TrainerAdapter, train
 __all__ = ["track"]
 
 
-def track(trainer: Any) -> None:
+def track(trainer: Trainer) -> None:
     """Put every rank's states into this Trainer's checkpoints, and resume from them exactly. It draws no number."""
     if not isinstance(trainer, Trainer):
         raise Error(f"{CALL} takes a transformers.Trainer, not a {type(trainer).__name__}")

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypedDict
 
 import torch
-from transformers import EarlyStoppingCallback, TrainerCallback
+from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainerControl
 
 from .._base.errors import Error
 from .._base.patches import Function, Patches, assign_item
@@ -30,7 +30,7 @@ from .._session.stores import Beside
 from .._state import borders
 from .._state.changes import Reach
 from .._state.walk import Scope
-from .._torch import objects
+from .._torch import objects, replay
 from .._torch.data.source import length
 from .._torch.data.tracked import Position, TrackedLoader
 from .._torch.ranks import Ranks
@@ -64,7 +64,7 @@ def _accept_numbered_cpus() -> None:
     torch.serialization.register_package(priority, lambda _: None, lambda data, at: data if at[:4] == "cpu:" else None)
 
 
-def train(original: Function, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+def train(original: Function, trainer: Trainer, *args: object, **kwargs: object) -> object:
     """Stands in for Trainer.train."""
     adapter = getattr(vars(trainer).get("rng_ckpt"), "value", None)
     if adapter is None or adapter.is_training:
@@ -76,7 +76,7 @@ class TrainerAdapter:
     _checkpoints: Checkpoints
     _boundary: Boundary
 
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: Trainer) -> None:
         process.claim()
         self.session = Tracking(CALL, (trainer, trainer.accelerator), _compat.TESTED, Ranks(tasks=False))
         self.is_training = False
@@ -99,12 +99,12 @@ class TrainerAdapter:
         self._epoch_start: States = {}
         self._skipping = False  # Trainer is finding its own way back into this epoch
         self._final: Snapshot | None = None
-        self._loss: Any = None  # the sum since the last line of log
+        self._loss: torch.Tensor = torch.zeros(())  # the sum since the last line of log
 
-    def _stoppers(self) -> list[Any]:
+    def _stoppers(self) -> list[EarlyStoppingCallback]:
         return [each for each in self._trainer.callback_handler.callbacks if isinstance(each, EarlyStoppingCallback)]
 
-    def _users_callbacks(self, hook: str | None = None) -> list[Any]:
+    def _users_callbacks(self, hook: str | None = None) -> list[TrainerCallback]:
         callbacks = self._trainer.callback_handler.callbacks
         own = [each for each in callbacks if not type(each).__module__.startswith("transformers.")]
         return [c for c in own if hook is None or getattr(type(c), hook, None) is not getattr(TrainerCallback, hook)]
@@ -112,8 +112,13 @@ class TrainerAdapter:
     # ---- Following the loop.
 
     def train(
-        self, original: Function, resume_from_checkpoint: Any = None, trial: Any = None, *args: Any, **kwargs: Any
-    ) -> Any:
+        self,
+        original: Function,
+        resume_from_checkpoint: object = None,
+        trial: object = None,
+        *args: object,
+        **kwargs: object,
+    ) -> object:
         trainer, session = self._trainer, self.session
         with Patches(session.guard) as patches, Patches(session.guard) as self._entering:
             patches.callback(setattr, self, "is_training", False)
@@ -150,7 +155,7 @@ class TrainerAdapter:
             if place.get("plan", self._plan) != self._plan:
                 raise Inexact(Reason.NEW_STAGE("an epoch has other steps than it had"))
 
-        def place_of(saved: Saved) -> Any:
+        def place_of(saved: Saved) -> Place | None:
             return saved.parts["loop"].state if saved.parts and "loop" in saved.parts else None
 
         trainer = self._trainer
@@ -206,7 +211,7 @@ class TrainerAdapter:
         if session.objects:
             session.objects.is_own_run = self._checkpoints.run.resumed
 
-    def _evaluation_loader(self, original: Function, eval_dataset: Any = None) -> Any:
+    def _evaluation_loader(self, original: Function, eval_dataset: object = None) -> object:
         """Trainer keeps a loader that has persistent workers, and makes any other anew each time."""
         loader = original(eval_dataset)
         if not (self._trainer.args.dataloader_persistent_workers and is_prepared(loader)):
@@ -217,8 +222,16 @@ class TrainerAdapter:
             self._evaluation[key] = TrackedLoader(position)
         return self._evaluation[key] if self._evaluation[key].dataset is loader.dataset else loader
 
-    def _on_train_begin(self, original: Function, *args: Any, **kwargs: Any) -> Any:
-        control = original(*args, **kwargs)
+    def _states_kept(self, hook: str | None) -> contextlib.AbstractContextManager[None]:
+        """The checkpoint already holds what `hook` did to the weights and the optimizer."""
+        trainer = self._trainer
+        owners = (trainer.model, replay.unsharded(trainer.optimizer), trainer.lr_scheduler)
+        has_run = hook and self._users_callbacks(hook) and not trainer.is_deepspeed_enabled
+        return replay.states_kept(owners if has_run else ())
+
+    def _on_train_begin(self, original: Function, *args: object, **kwargs: object) -> object:
+        with self._states_kept("on_train_begin" if self._place and self._checkpoints.run.resumed else None):
+            control = original(*args, **kwargs)
         with self.session.guard:  # so that a rank with a fault still takes part in the restore
             self._loss = _compat.loss_sum(self._trainer)
             self._track()
@@ -232,13 +245,13 @@ class TrainerAdapter:
         self._boundary.at_first_step()
         return control
 
-    def _on_epoch_begin(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+    def _on_epoch_begin(self, original: Function, *args: object, **kwargs: object) -> object:
         self._entering.close()
         self._epoch, self._epoch_over = self._epoch + 1, False
         if self._saved and self._place and self._place["batches"]:
             generators = self.session.generators()
-            with generators.preserved():  # the callbacks draw what they drew when this epoch first began
-                generators.write(self._place["epoch_start"])
+            with generators.preserved(), self._states_kept("on_epoch_begin"):
+                generators.write(self._place["epoch_start"])  # the callbacks draw what they drew the first time
                 control = original(*args, **kwargs)
             self._restore()
         else:
@@ -258,7 +271,7 @@ class TrainerAdapter:
         if saved and not self.session.apply(saved, make_evaluation_loaders):
             self._skipping, self._place = bool(self._place and self._place["batches"]), None
 
-    def _divert(self, position: Position, control: Any) -> None:
+    def _divert(self, position: Position, control: TrainerControl) -> None:
         """Trainer is about to iterate its loader."""
         place, self._place, state = self._place, None, self._trainer.state
         loader, once = position.loader, self._entering.enter_context(Patches(self.session.guard))
@@ -269,7 +282,7 @@ class TrainerAdapter:
             control.should_training_stop |= is_over
             is_over |= place["ran_out"]
 
-        def iterate(_original: Function) -> Iterator[Any]:
+        def iterate(_original: Function) -> Iterator[object]:
             once.close()
             if place and hasattr(loader, "set_epoch"):
                 loader.set_epoch(self._epoch)
@@ -277,7 +290,7 @@ class TrainerAdapter:
 
         once.wrap(loader, "__iter__", iterate)
 
-    def _on_epoch_end(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+    def _on_epoch_end(self, original: Function, *args: object, **kwargs: object) -> object:
         self._boundary.before_other_work()
         position, is_last = self._position, self._trainer.control.should_training_stop
         assert position is not None
@@ -290,7 +303,7 @@ class TrainerAdapter:
         self._epoch_over, self._skipping = True, False
         return original(*args, **kwargs)
 
-    def _after_step(self, report: Callable[[], None], loss: Any) -> None:
+    def _after_step(self, report: Callable[[], None], loss: torch.Tensor) -> None:
         """Also after an epoch. `report` logs, evaluates and saves."""
         self._loss, boundary = loss, self._boundary
         if not self._epoch_over:
@@ -328,7 +341,7 @@ class TrainerAdapter:
     def _snapshot(self) -> Snapshot:
         return self._final or self.session.capture()
 
-    def _on_save(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+    def _on_save(self, original: Function, *args: object, **kwargs: object) -> object:
         if not self._users_callbacks("on_save"):
             return original(*args, **kwargs)
         self._boundary.leave_if_beyond()  # the callback may rely on the checkpoint, which was not written

@@ -110,7 +110,9 @@ class Checkpoints:
 
         own = self.run.find(describe_run, bool(given), None, lambda _: None)
         self._saved_step = _step_of(own) if own else -1
-        self._resumed_from = [os.path.basename(own)] if own else []
+        if own:
+            self._resumed_from = [os.path.basename(own)]
+            _compat.trust(self._patches, self._trainer, own)
         return own or given
 
     @staticmethod

@@ -9,25 +9,31 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from .._base.guard import theirs
 from .._base.patches import Function, Patches, assign_item
 from .._base.versions import Missing, Tested
 from .._runs.own import directory_of_step
 
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.utils.data import DataLoader
+    from transformers import Trainer
+
 TESTED = Tested("transformers")
 
 _NEEDED = """_inner_training_loop _load_callback_state _maybe_log_save_evaluate _evaluate _save_checkpoint
     _get_output_dir _save_rng_state _load_rng_state set_initial_training_values state.save_to_json
-    state.init_training_references"""
+    state.init_training_references _load_optimizer_and_scheduler"""
 
 
-def _loop_module() -> Any:
+def _loop_module() -> ModuleType:
     return sys.modules["transformers.trainer"]
 
 
-def check(trainer: Any) -> None:
+def check(trainer: Trainer) -> None:
     TESTED.require(trainer, _NEEDED)
     TESTED.require(_loop_module(), "skip_first_batches")
 
@@ -46,10 +52,10 @@ class _Step(int):
 
 def hook_loop(
     patches: Patches,
-    trainer: Any,
+    trainer: Trainer,
     planned: Callable[[int], None],
     begin: Callable[[str], tuple[int, int]],
-    after_step: Callable[[Callable[[], None], Any], None],
+    after_step: Callable[[Callable[[], None], Tensor], None],
 ) -> None:
     """`planned` gets the steps in an epoch. `begin` gets the checkpoint, and returns the epoch and its steps so far.
 
@@ -57,23 +63,23 @@ def hook_loop(
     """
     checkpoints: list[str] = []
 
-    def loop(original: Function, *args: Any, **kwargs: Any) -> Any:
-        checkpoints[:] = [kwargs["resume_from_checkpoint"]]
+    def loop(original: Function, *args: object, **kwargs: object) -> object:
+        checkpoints[:] = [str(kwargs["resume_from_checkpoint"])]
         return original(*args, **kwargs)
 
-    def plan(original: Function, *args: Any, **kwargs: Any) -> Any:
+    def plan(original: Function, *args: object, **kwargs: object) -> object:
         values = original(*args, **kwargs)
         planned(values[1])
         return values
 
     def state_loaded() -> None:
         state, step = trainer.state, _Step(trainer.state.global_step)
-        step.entry = begin(os.fspath(checkpoints[0]))
+        step.entry = begin(checkpoints[0])
         entering = patches.enter_context(Patches(patches.guard, always=True))
         entering.observe(state, "init_training_references", before=entering.close)
         assign_item(vars(state), "global_step", step, entering)
 
-    def report(original: Function, loss: Any, *args: Any, **kwargs: Any) -> None:
+    def report(original: Function, loss: Tensor, *args: object, **kwargs: object) -> None:
         after_step(functools.partial(original, loss, *args, **kwargs), loss)
 
     patches.wrap(trainer, "_inner_training_loop", loop)
@@ -82,20 +88,20 @@ def hook_loop(
     patches.wrap(trainer, "_maybe_log_save_evaluate", report)
 
 
-def skip_own_resume(patches: Patches, trainer: Any, loader: Any) -> None:
+def skip_own_resume(patches: Patches, trainer: Trainer, loader: DataLoader) -> None:
     """Keep Trainer from skipping batches of `loader`, and from setting the generators."""
     patches.wrap(_loop_module(), "skip_first_batches", lambda *_: loader, subject=loader)
     patches.skip(trainer, "_load_rng_state")
 
 
-def skip_evaluation(patches: Patches, trainer: Any) -> None:
+def skip_evaluation(patches: Patches, trainer: Trainer) -> None:
     patches.skip(trainer, "_evaluate")
 
 
 # ---- The log.
 
 
-def loss_sum(trainer: Any) -> Any:
+def loss_sum(trainer: Trainer) -> Tensor:
     """As training begins: the tensor that the losses are added to. In 4.x it is a variable of the loop."""
     frame = inspect.currentframe()
     while frame and not hasattr(trainer, "_tr_loss"):
@@ -107,25 +113,40 @@ def loss_sum(trainer: Any) -> Any:
     return trainer._tr_loss
 
 
-def logged_sums(trainer: Any) -> list[Any]:
-    return [trainer._total_loss_scalar, trainer._globalstep_last_logged]
+def logged_sums(trainer: Trainer) -> tuple[float, int]:
+    return trainer._total_loss_scalar, trainer._globalstep_last_logged
 
 
-def set_logged_sums(trainer: Any, total: float, step: int) -> None:
+def set_logged_sums(trainer: Trainer, total: float, step: int) -> None:
     TESTED.assign(trainer, _total_loss_scalar=total, _globalstep_last_logged=step)
 
 
 # ---- Checkpoints.
 
 
-def hook_saves(patches: Patches, trainer: Any, around: Function, complete: Callable[[str], None]) -> None:
+def trust(patches: Patches, trainer: Trainer, checkpoint: str) -> None:
+    """Trainer refuses an optimizer's state that holds objects. This job has written `checkpoint` itself."""
+
+    def load(original: Function, *args: object, **kwargs: object) -> object:
+        is_ours = args and isinstance(args[0], str) and os.path.dirname(args[0]) == checkpoint
+        return original(*args, **(kwargs | {"weights_only": False} if is_ours else kwargs))
+
+    def load_optimizer(original: Function, *args: object, **kwargs: object) -> object:
+        with Patches(patches.guard) as loading:
+            loading.wrap(sys.modules["torch"], "load", load)
+            return original(*args, **kwargs)
+
+    patches.wrap(trainer, "_load_optimizer_and_scheduler", load_optimizer)
+
+
+def hook_saves(patches: Patches, trainer: Trainer, around: Function, complete: Callable[[str], None]) -> None:
     """`around` gets a function that saves, and the checkpoint's directory.
 
     `complete` gets the directory once this rank has written all of its files, and before older ones are removed.
     """
     unfinished = patches.enter_context(Patches(patches.guard))
 
-    def save(original: Function, model: Any, trial: Any, *args: Any, **kwargs: Any) -> None:
+    def save(original: Function, model: object, trial: object, *args: object, **kwargs: object) -> None:
         directory = directory_of_step(trainer._get_output_dir(trial=trial), trainer.state.global_step)
         with unfinished:
             around(functools.partial(original, model, trial, *args, **kwargs), directory)
@@ -145,15 +166,15 @@ def hook_saves(patches: Patches, trainer: Any, around: Function, complete: Calla
     patches.wrap(trainer, "_save_rng_state", save_rng_state)
 
 
-def save_into(patches: Patches, trainer: Any, parent: str) -> None:
+def save_into(patches: Patches, trainer: Trainer, parent: str) -> None:
     patches.skip(trainer, "_get_output_dir", parent)
 
 
-def skip_saves(patches: Patches, trainer: Any) -> None:
+def skip_saves(patches: Patches, trainer: Trainer) -> None:
     patches.skip(trainer, "_save_checkpoint")
 
 
-def defer_large_files(patches: Patches, trainer: Any, defer: Function) -> None:
+def defer_large_files(patches: Patches, trainer: Trainer, defer: Function) -> None:
     """`defer` gets the function that writes, the contents and the path. A subclass may read its files back."""
     stock, names = _loop_module().Trainer, ("_save_checkpoint", "_save", "save_model", "_save_optimizer_and_scheduler")
     is_stock = all(getattr(type(trainer), name) is getattr(stock, name) for name in names)
@@ -163,12 +184,12 @@ def defer_large_files(patches: Patches, trainer: Any, defer: Function) -> None:
         patches.wrap(importlib.import_module("transformers.modeling_utils"), "safe_save_file", defer)
 
 
-def save_checkpoint(trainer: Any, trial: Any) -> None:
+def save_checkpoint(trainer: Trainer, trial: object) -> None:
     theirs(trainer._save_checkpoint, trainer.model_wrapped, trial)
 
 
 @contextlib.contextmanager
-def saving_into(patches: Patches, trainer: Any, parent: str) -> Iterator[Patches]:
+def saving_into(patches: Patches, trainer: Trainer, parent: str) -> Iterator[Patches]:
     """A whole checkpoint, which is neither rotated, nor uploaded, nor taken for the best."""
     never = type(trainer.args.save_strategy)("no")
     settings = {"save_strategy": never, "save_only_model": False, "save_total_limit": None, "push_to_hub": False}
