@@ -199,21 +199,32 @@ RNGCKPT_API double rngckpt_save_interval(const rngckpt_every_t *every, double st
 /* 1 if saves may hold up training for `stalls` seconds in all, in a process that has trained for `elapsed`. */
 RNGCKPT_API int rngckpt_can_afford(double stalls, double elapsed);
 
-/* When a run on record is taken for this one although a trait differs. It never is if two runs of one start have
- * differed in that trait and in nothing weightier. */
-enum rngckpt_weight {
-    RNGCKPT_HINT,    /* if it is unfinished, or if the same job or an unfinished outer run had finished it */
-    RNGCKPT_DETAIL,  /* if it is unfinished */
-    RNGCKPT_SETTING, /* if it is unfinished, and only one of the two has the trait */
-    RNGCKPT_DECISIVE /* never */
+/* A run on record is this one if no trait differs. A run that was interrupted, or that came before one, is also known
+ * by its position: an outer run in a requeued job, and an inner run whose outer one goes on. Then a trait may differ:
+ */
+enum rngckpt_kind {
+    RNGCKPT_BINDING, /* never */
+    RNGCKPT_VARYING, /* unless another run of the job has the new value, as in a sweep; a name that varies never recurs
+                      */
+    RNGCKPT_DRAWN /* in a requeued job, or if another run has the new value, as when the script has skipped that run */
 };
 
 typedef struct rngckpt_trait {
     const char *name;
     const char *value;
     const char *masked; /* the value without what changes at each start, such as the time; NULL for the value */
-    uint32_t weight;
+    uint32_t kind;
+    double made; /* when it came to be, as time() has it. A record without the trait differs only if it is older */
 } rngckpt_trait_t;
+
+/* Fills in the trait `name`, which a record has and the caller has not given. Returns 0 if that cannot be known yet. */
+typedef int rngckpt_probe_f(const char *name, rngckpt_trait_t *trait);
+
+typedef struct rngckpt_traits {
+    const rngckpt_trait_t *items;
+    size_t count;
+    rngckpt_probe_f *probe; /* with NULL, a trait that only the record has differs */
+} rngckpt_traits_t;
 
 enum rngckpt_stage {
     RNGCKPT_WORKING,
@@ -221,28 +232,41 @@ enum rngckpt_stage {
     RNGCKPT_ENDED
 };
 
+typedef struct rngckpt_runs rngckpt_runs_t;
 typedef struct rngckpt_run rngckpt_run_t;
 
 typedef struct rngckpt_run_info {
     const char *id;          /* 32 random hexadecimal digits, the same at every start */
     const char *handle;      /* for claiming inner runs, also from a child process */
     const char *checkpoint;  /* a path in the job's directory for one checkpoint of the run */
+    const char *outputs;     /* a file for the names of traits that the run itself changes, each ended by a NUL */
     const char *changed;     /* the traits that differ from the record's, or "" */
     const char *passed_over; /* for a new run: why one on record was not taken, or "" */
+    double since;            /* when its traits were recorded */
     uint32_t known;          /* it was on record */
     uint32_t stage;          /* when it was claimed */
     uint32_t requeued;       /* an earlier start of this same Slurm job has had it */
-    uint32_t finished;       /* it had ended normally when it was last run */
+    uint32_t finished;       /* it had trained, and had ended normally when it was last run */
 } rngckpt_run_info_t;
 
-/* Take the run on record that these traits fit best, or begin a new one. An inner run names the handle of its `outer`
- * one. An outer run gives NULL there, and its `place`, such as its rank. Returns NULL on failure. */
-RNGCKPT_API rngckpt_run_t *rngckpt_run_claim(const char *outer, const char *place, const rngckpt_trait_t *traits,
-                                             size_t count, rngckpt_error_t *err);
+/* Read the records of the runs inside the one whose handle is `outer`. For outer runs give NULL there, and their
+ * `place`, such as the rank. Returns NULL on failure. */
+RNGCKPT_API rngckpt_runs_t *rngckpt_runs_open(const char *outer, const char *place, rngckpt_error_t *err);
+RNGCKPT_API void rngckpt_runs_close(rngckpt_runs_t *runs);
+
+/* Take the run on record that these traits fit best, or begin a new one. Taking one needs no room in the directory.
+ * Returns NULL on failure. */
+RNGCKPT_API rngckpt_run_t *rngckpt_run_claim(rngckpt_runs_t *runs, const rngckpt_traits_t *traits,
+                                             rngckpt_error_t *err);
+
+/* Call it once, when an outer run is about to train and all its traits are known. Returns `run` if they still fit.
+ * Otherwise `run` is given back and closed, and another is returned. On failure it returns NULL, and `run` stays. */
+RNGCKPT_API rngckpt_run_t *rngckpt_run_settle(rngckpt_runs_t *runs, rngckpt_run_t *run, const rngckpt_traits_t *traits,
+                                              rngckpt_error_t *err);
 RNGCKPT_API const rngckpt_run_info_t *rngckpt_run_info(const rngckpt_run_t *run);
 
-/* Store the run's stage, and its traits unless they are NULL. Give an outer run's once it is to have inner ones. */
-RNGCKPT_API int rngckpt_run_update(rngckpt_run_t *run, uint32_t stage, const rngckpt_trait_t *traits, size_t count,
+/* Store the run's stage, and those of `more` that its record lacks. `more` may be NULL. */
+RNGCKPT_API int rngckpt_run_update(rngckpt_run_t *run, uint32_t stage, const rngckpt_traits_t *more,
                                    rngckpt_error_t *err);
 RNGCKPT_API void rngckpt_run_close(rngckpt_run_t *run);
 

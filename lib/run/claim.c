@@ -1,202 +1,38 @@
-/* Finding a run among those on record: the one that fits best and that nobody has claimed in this start of the job, or
- * else a new one. Runs that look alike are taken in the order in which they first came. */
+/* Taking a run: the one on record that fits best and that nobody has claimed in this start of the job, or a new one. */
 #include "base/text.h"
 #include "base/token.h"
+#include "run/fit.h"
 #include "run/periodic.h"
-#include "run/run.h"
-#include "run/traits.h"
 #include "store/file.h"
 #include "store/lock.h"
 
-#include <dirent.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
-enum {
-    NAMES_SHOWN = 3
-};
-
 typedef struct {
-    char text[200];
-    uint32_t count;
-} names_t;
-
-typedef struct {
-    uint32_t number;
-    run_file_t file;
-    uint32_t faults;      /* differences that rule it out */
-    uint32_t differences; /* all but the masked ones */
-    uint32_t masked;
-} candidate_t;
-
-typedef struct {
+    rngckpt_runs_t *runs;
+    traits_t traits;
     rngckpt_run_t *run;
-    bool inner;
-    bool continued; /* the outer run is taken up where it was left, or by the job that ran it */
-    char group[sizeof((settings_t *)NULL)->name];
-    candidate_t *candidates;
-    size_t count;
-    uint32_t last_number;
+    const rngckpt_run_t *misfit; /* that this process had taken before it knew all its traits; or NULL */
 } claim_t;
 
-/* One candidate against this run. */
-typedef struct {
-    const claim_t *claim;
-    candidate_t *candidate;
-    json_t *telling; /* the names of traits that alone tell it from a run beside it; NULL if not yet known */
-    names_t faults;
-    names_t changes;
-} judging_t;
-
-static void add_name(names_t *names, const char *name)
+static double now(void)
 {
-    size_t used = strlen(names->text);
-    if (names->count++ < NAMES_SHOWN)
-        text_format(names->text + used, sizeof names->text - used, "%s%.60s", used ? ", " : "", name);
+    struct timespec time = {0};
+    clock_gettime(CLOCK_REALTIME, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-static void write_names(char *out, size_t size, const char *before, const names_t *names, const char *after)
+static bool was_claimed(const rngckpt_runs_t *runs, const run_file_t *file)
 {
-    char more[32] = "";
-    if (names->count > NAMES_SHOWN)
-        text_format(more, sizeof more, " and %u more", names->count - NAMES_SHOWN);
-    text_format(out, size, "%s%s%s%s", before, names->text, more, after);
+    return runs->start[0] && strcmp(file->start, runs->start) == 0;
 }
 
-static int numbered(path_t *path, const claim_t *claim, uint32_t number, const char *suffix, rngckpt_error_t *err)
+static int marker_path(path_t *path, const rngckpt_run_t *run, rngckpt_error_t *err)
 {
-    return path_format(path, err, "%s/%s/%u%s", claim->run->settings.dir.text, claim->group, number, suffix);
-}
-
-static int read_candidate(claim_t *claim, uint32_t number, bytes_t *list, rngckpt_error_t *err)
-{
-    candidate_t candidate = {.number = number};
-    path_t path;
-    claim->last_number = number > claim->last_number ? number : claim->last_number;
-    int code =
-        numbered(&path, claim, number, RUN_SUFFIX, err) ? err->code : run_file_read(path.text, &candidate.file, err);
-    if (!code)
-        bytes_add(list, &candidate, sizeof candidate);
-    if (code || list->failed)
-        json_decref(candidate.file.root);
-    if (code == RNGCKPT_ERR_DAMAGED || code == RNGCKPT_ERR_VERSION)
-        text_format(claim->run->passed_over, sizeof claim->run->passed_over, "%s", err->text);
-    else if (code && code != RNGCKPT_NONE)
-        return code;
-    error_clear(err);
-    return list->failed ? error_memory(err) : 0;
-}
-
-static int read_candidates(claim_t *claim, rngckpt_error_t *err)
-{
-    bytes_t list = {0};
-    path_t folder;
-    if (numbered(&folder, claim, 0, "", err) || file_make_parent(folder.text, err))
-        return err->code;
-    path_up(&folder);
-    DIR *listing = opendir(folder.text);
-    if (!listing)
-        return error_errno(err, "cannot read the directory %s", folder.text);
-    for (const struct dirent *file; !err->code && (file = readdir(listing));) {
-        char digits[10];
-        uint32_t number = 0;
-        size_t size = strspn(file->d_name, "0123456789");
-        if (strcmp(file->d_name + size, RUN_SUFFIX) == 0 &&
-            text_format(digits, sizeof digits, "%.*s", (int)size, file->d_name) && text_to_u32(digits, &number))
-            read_candidate(claim, number, &list, err);
-    }
-    closedir(listing);
-    claim->candidates = (candidate_t *)(void *)list.data;
-    claim->count = list.size / sizeof(candidate_t);
-    return err->code;
-}
-
-static bool is_continued(const claim_t *claim, const run_file_t *file)
-{
-    const char *job = claim->run->settings.job.id;
-    return claim->inner ? claim->continued : file->stage != RNGCKPT_ENDED || (*job && strcmp(file->job, job) == 0);
-}
-
-static bool may_differ(const judging_t *judging, const difference_t *difference)
-{
-    const run_file_t *file = &judging->candidate->file;
-    bool unfinished = file->stage != RNGCKPT_ENDED;
-    if (difference->weight == RNGCKPT_DECISIVE || json_object_get(judging->telling, difference->name))
-        return false;
-    if (difference->weight == RNGCKPT_SETTING)
-        return unfinished && difference->one_sided;
-    return unfinished || (difference->weight == RNGCKPT_HINT && is_continued(judging->claim, file));
-}
-
-static void weigh(void *arg, const difference_t *difference)
-{
-    judging_t *judging = arg;
-    judging->candidate->masked += difference->masked;
-    if (difference->masked)
-        return;
-    judging->candidate->differences++;
-    if (!may_differ(judging, difference))
-        add_name(&judging->faults, difference->name);
-    if (difference->weight > RNGCKPT_HINT || judging->claim->inner)
-        add_name(&judging->changes, difference->name);
-}
-
-static void judge(judging_t *judging)
-{
-    candidate_t *candidate = judging->candidate;
-    candidate->differences = candidate->masked = 0;
-    judging->faults = judging->changes = (names_t){0};
-    traits_compare(judging->claim->run->traits, candidate->file.traits, weigh, judging);
-    candidate->faults = judging->faults.count;
-}
-
-typedef struct {
-    json_t *names;
-    bool told_apart; /* by a trait that would do so anyway */
-    bool failed;
-} contrast_t;
-
-static void note_contrast(void *arg, const difference_t *difference)
-{
-    contrast_t *contrast = arg;
-    if (difference->masked)
-        return;
-    contrast->told_apart |=
-        difference->weight == RNGCKPT_DECISIVE || (difference->weight == RNGCKPT_SETTING && !difference->one_sided);
-    contrast->failed |= json_object_set(contrast->names, difference->name, json_true()) != 0;
-}
-
-/* However light a trait is, it counts once two runs of one start have differed in nothing weightier. */
-static json_t *telling_traits(const claim_t *claim, const run_file_t *file)
-{
-    json_t *telling = json_object();
-    for (size_t i = 0; telling && i < claim->count; i++) {
-        const run_file_t *other = &claim->candidates[i].file;
-        if (strcmp(other->start, file->start) != 0)
-            continue;
-        contrast_t contrast = {.names = json_object()};
-        traits_compare(file->traits, other->traits, note_contrast, &contrast);
-        if (contrast.failed || (!contrast.told_apart && json_object_update(telling, contrast.names))) {
-            json_decref(telling);
-            telling = NULL;
-        }
-        json_decref(contrast.names);
-    }
-    return telling;
-}
-
-static int by_fit(const void *one, const void *other)
-{
-    const candidate_t *a = one;
-    const candidate_t *b = other;
-    const uint32_t keys[][2] = {
-        {a->faults, b->faults}, {a->differences, b->differences}, {a->masked, b->masked}, {a->number, b->number}};
-    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
-        if (keys[i][0] != keys[i][1])
-            return keys[i][0] < keys[i][1] ? -1 : 1;
-    return 0;
+    return path_format(path, err, "%s/%s.%s", run->settings.dir.text, run->settings.name, run->start);
 }
 
 /* Creating a file excludes other nodes on every file system, which a lock does not. The lock shows who is alive. */
@@ -205,165 +41,247 @@ static int occupy(const claim_t *claim, uint32_t number, bool again, rngckpt_err
     rngckpt_run_t *run = claim->run;
     settings_t *settings = &run->settings;
     path_t path;
-    if (!text_format(settings->name, sizeof settings->name, "%s/%u", claim->group, number))
+    if (!text_format(settings->name, sizeof settings->name, "%s/%u", claim->runs->group, number))
         return error_set(err, RNGCKPT_ERR_LIMIT, "runs are nested too deeply");
+    run->number = number;
     if (run->lock >= 0)
         close(run->lock);
     run->lock = -1;
-    if (!claim->inner &&
-        (numbered(&path, claim, number, LOCK_SUFFIX, err) || lock_take(path.text, &settings->job, &run->lock, err)))
+    if (!claim->runs->outer && (runs_path(&path, claim->runs, number, LOCK_SUFFIX, err) ||
+                                lock_take(path.text, &settings->job, &run->lock, err)))
         return err->code;
     if (again || !run->start[0])
         return 0;
-    return path_format(&path, err, "%s/%s.%s", settings->dir.text, settings->name, run->start)
-               ? err->code
-               : file_create(path.text, err);
+    return marker_path(&path, run, err) ? err->code : file_create(path.text, err);
 }
 
-static void explain(rngckpt_run_t *run, const run_file_t *file, const char *before, const names_t *names,
-                    const char *after)
+static void explain(rngckpt_run_t *run, const run_file_t *file, const char *before, const char *text, const char *after)
 {
     if (file->used && !run->passed_over[0])
-        write_names(run->passed_over, sizeof run->passed_over, before, names, after);
+        text_format(run->passed_over, sizeof run->passed_over, "%s%s%s", before, text, after);
+}
+
+static void explain_misfit(rngckpt_run_t *run, const fit_t *fit)
+{
+    explain(run, &fit->candidate->file, "the nearest run on record differs in ", fit->names,
+            "; RNGCKPT_RESUME=always would take it for this one");
+}
+
+static bool accepts(claim_t *claim, const fit_t *fit)
+{
+    return claim->runs->settings.resume == RNGCKPT_RESUME_ALWAYS || fit_holds(claim->runs, &claim->traits, fit);
 }
 
 /* Returns RNGCKPT_ERR_BUSY to go on to the next. Within one start, only an outer run that has died at work is taken
  * again, as by a loop that retries a step; and only on its own node, where its lock can be trusted. */
-static int try_candidate(claim_t *claim, candidate_t *candidate, rngckpt_error_t *err)
+static int try_candidate(claim_t *claim, const fit_t *fit, rngckpt_error_t *err)
 {
     rngckpt_run_t *run = claim->run;
-    const run_file_t *file = &candidate->file;
-    judging_t judging = {.claim = claim, .candidate = candidate};
-    bool again = run->start[0] && strcmp(file->start, run->start) == 0;
-    if (again && (claim->inner || file->stage != RNGCKPT_WORKING || candidate->differences))
+    const run_file_t *file = &fit->candidate->file;
+    bool again = was_claimed(claim->runs, file);
+    if (again && fit->differences)
         return RNGCKPT_ERR_BUSY;
     if (again && strcmp(file->host, run->settings.host) != 0) {
-        explain(run, file, "a run like it may still be going on ", &judging.faults, file->host);
+        explain(run, file, "a run like it may still be going on ", file->host, "");
         return RNGCKPT_ERR_BUSY;
     }
-    if (candidate->differences && !candidate->faults && !(judging.telling = telling_traits(claim, file)))
-        return error_memory(err);
-    judge(&judging);
-    json_decref(judging.telling);
-    if (candidate->faults && run->settings.resume != RNGCKPT_RESUME_ALWAYS) {
-        explain(run, file, "the nearest run on record differs in ", &judging.faults,
-                "; RNGCKPT_RESUME=always would take it for this one");
+    if (!accepts(claim, fit)) {
+        explain_misfit(run, fit);
         return RNGCKPT_ERR_BUSY;
     }
-    if (occupy(claim, candidate->number, again, err)) {
-        if (run->lock < 0 && !claim->inner && !again)
-            explain(run, file, "", &(names_t){0}, err->text);
-        return err->code;
-    }
-    write_names(run->changed, sizeof run->changed, "", &judging.changes, "");
+    int code = occupy(claim, fit->candidate->number, again, err);
+    if (code && run->lock < 0 && !claim->runs->outer && !again)
+        explain(run, file, "", err->text, "");
+    if (code && code != RNGCKPT_ERR_IO) /* a directory that is full or read-only can still be resumed from */
+        return code;
+    fit->candidate->taken = true;
+    text_format(run->changed, sizeof run->changed, "%s", fit->names);
     text_format(run->id, sizeof run->id, "%s", file->id);
     run->passed_over[0] = '\0';
     run->used = file->used;
-    run->stage = claim->inner ? file->stage : RNGCKPT_WORKING;
-    run->info.known = 1;
-    run->info.requeued = !again && *file->job && strcmp(file->job, run->settings.job.id) == 0;
-    run->info.finished = file->stage == RNGCKPT_ENDED;
-    claim->continued = is_continued(claim, file);
-    return traits_keep_weights(run->traits, file->traits) ? 0 : error_memory(err);
+    run->saved = file->saved;
+    run->stage = claim->runs->outer ? file->stage : RNGCKPT_WORKING;
+    run->info = (rngckpt_run_info_t){.since = file->since,
+                                     .known = 1,
+                                     .requeued = fit->requeued,
+                                     .finished = file->used && file->stage == RNGCKPT_ENDED};
+    return json_object_update(run->traits, (json_t *)file->traits) ? error_memory(err) : 0;
 }
 
 static int begin_new(claim_t *claim, rngckpt_error_t *err)
 {
+    rngckpt_runs_t *runs = claim->runs;
     rngckpt_run_t *run = claim->run;
     token_t halves[2];
     path_t path;
     int code = RNGCKPT_ERR_BUSY;
     while (code == RNGCKPT_ERR_BUSY) {
-        code = numbered(&path, claim, ++claim->last_number, RUN_SUFFIX, err) ? err->code : file_create(path.text, err);
-        code = code ? code : occupy(claim, claim->last_number, false, err);
+        if (runs_path(&path, runs, ++runs->last_number, RUN_SUFFIX, err) || file_make_parent(path.text, err))
+            return err->code;
+        code = file_create(path.text, err) ? err->code : occupy(claim, runs->last_number, false, err);
     }
     if (code || token_draw(&halves[0], err) || token_draw(&halves[1], err))
         return err->code;
-    text_format(run->id, sizeof run->id, "%s%s", halves[0].text, halves[1].text);
-    run->used = claim->inner;
-    return 0;
+    if (claim->misfit) /* its id has seeded the generators */
+        text_format(run->id, sizeof run->id, "%s", claim->misfit->id);
+    else
+        text_format(run->id, sizeof run->id, "%s%s", halves[0].text, halves[1].text);
+    if (runs->loss.code)
+        text_format(run->passed_over, sizeof run->passed_over, "%s", runs->loss.text);
+    error_clear(&runs->loss);
+    run->info.since = now();
+    return traits_store(&claim->traits, run->traits) ? 0 : error_memory(err);
+}
+
+static bool is_free(const claim_t *claim, const candidate_t *candidate)
+{
+    const run_file_t *file = &candidate->file;
+    if (candidate->taken || (claim->misfit && !file->used))
+        return false;
+    return !was_claimed(claim->runs, file) || (!claim->runs->outer && file->stage == RNGCKPT_WORKING);
 }
 
 static int choose(claim_t *claim, rngckpt_error_t *err)
 {
+    rngckpt_runs_t *runs = claim->runs;
+    bytes_t list = {0};
     int code = RNGCKPT_ERR_BUSY;
-    for (size_t i = 0; i < claim->count; i++)
-        judge(&(judging_t){.claim = claim, .candidate = &claim->candidates[i]});
-    if (claim->count)
-        qsort(claim->candidates, claim->count, sizeof(candidate_t), by_fit);
-    for (size_t i = 0; code == RNGCKPT_ERR_BUSY && i < claim->count; i++)
-        code = try_candidate(claim, &claim->candidates[i], err);
+    for (size_t i = 0; code == RNGCKPT_ERR_BUSY && i < runs->count; i++) {
+        if (!is_free(claim, &runs->candidates[i]))
+            continue;
+        fit_t fit = fit_measure(runs, &claim->traits, &runs->candidates[i]);
+        if (runs->outer && !fit.differences && !fit.masked) /* none fits better, and a job may have thousands */
+            code = try_candidate(claim, &fit, err);
+        else
+            bytes_add(&list, &fit, sizeof fit);
+    }
+    fit_t *fits = (fit_t *)(void *)list.data;
+    size_t count = list.size / sizeof(fit_t);
+    if (list.failed)
+        code = error_memory(err);
+    else if (count)
+        qsort(fits, count, sizeof(fit_t), fit_order);
+    for (size_t i = 0; code == RNGCKPT_ERR_BUSY && i < count; i++)
+        code = try_candidate(claim, &fits[i], err);
+    bytes_free(&list);
     return code == RNGCKPT_ERR_BUSY ? begin_new(claim, err) : code;
 }
 
-/* A handle is a new token, + or - for `continued`, and the run's name. */
-static int find_group(claim_t *claim, const char *outer, const char *place, rngckpt_error_t *err)
+/* A record keeps the values of the start that first trained, unless the user has overruled it. */
+static int complete(claim_t *claim, rngckpt_run_t *run, rngckpt_error_t *err)
 {
-    rngckpt_run_t *run = claim->run;
-    const job_t *job = &run->settings.job;
-    const char *name = run->settings.name[0] ? run->settings.name : "default";
-    if (!run->settings.dir.text[0])
-        return error_set(err, RNGCKPT_ERR_USAGE, "a run needs the job's directory; set RNGCKPT_DIR");
-    if (!outer) {
-        if (job->id[0] && !run->settings.rehearsal) /* each of its commands is a new start */
-            text_format(run->start, sizeof run->start, "%s-%u", job->id, job->restart);
-        if (place && !strchr(place, '/') && !strchr(run->start, '/') &&
-            text_format(claim->group, sizeof claim->group, RUNS_FOLDER "/%s-%s", name, place))
-            return 0;
-    } else if (token_starts(outer) && outer[TOKEN_DIGITS] &&
-               text_starts_with(outer + TOKEN_DIGITS + 1, RUNS_FOLDER "/") && !strstr(outer, "/..")) {
-        text_format(run->start, sizeof run->start, "%.*s", TOKEN_DIGITS, outer);
-        claim->continued = outer[TOKEN_DIGITS] == '+';
-        if (text_format(claim->group, sizeof claim->group, "%s", outer + TOKEN_DIGITS + 1))
-            return 0;
+    if (!run->used || !(run->info.since > 0) || claim->runs->settings.resume == RNGCKPT_RESUME_ALWAYS) {
+        json_object_clear(run->traits);
+        run->info.since = now();
     }
-    return error_set(err, RNGCKPT_ERR_USAGE, "a run needs another run's handle, or a short place without a slash");
+    run->used = true;
+    return traits_store(&claim->traits, run->traits) ? 0 : error_memory(err);
 }
 
-static int publish(const claim_t *claim, rngckpt_error_t *err)
+static int publish(rngckpt_run_t *run, rngckpt_error_t *err)
 {
-    rngckpt_run_t *run = claim->run;
+    const settings_t *settings = &run->settings;
+    rngckpt_run_info_t *info = &run->info;
     token_t token;
     error_clear(err);
-    if (token_draw(&token, err) || run_file_write(run, err) ||
-        periodic_path(&run->checkpoint, run->settings.dir.text, run->settings.name, err))
+    if (run_file_write(run, err) && !(info->known && err->code == RNGCKPT_ERR_IO))
         return err->code;
-    text_format(run->handle, sizeof run->handle, "%s%c%s", token.text, claim->continued ? '+' : '-',
-                run->settings.name);
-    run->info = (rngckpt_run_info_t){.id = run->id,
-                                     .handle = run->handle,
-                                     .checkpoint = run->checkpoint.text,
-                                     .changed = run->changed,
-                                     .passed_over = run->passed_over,
-                                     .known = run->info.known,
-                                     .stage = run->stage,
-                                     .requeued = run->info.requeued,
-                                     .finished = run->info.finished};
+    error_clear(err);
+    if (token_draw(&token, err) || periodic_path(&run->checkpoint, settings->dir.text, settings->name, err) ||
+        path_format(&run->outputs, err, "%s/%s" OUTPUTS_SUFFIX, settings->dir.text, settings->name))
+        return err->code;
+    int how = info->requeued ? OUTER_REQUEUED : info->known && !info->finished ? OUTER_CONTINUES : OUTER_BEGINS;
+    text_format(run->handle, sizeof run->handle, "%s%c%s", token.text, how, settings->name);
+    info->id = run->id;
+    info->handle = run->handle;
+    info->checkpoint = run->checkpoint.text;
+    info->outputs = run->outputs.text;
+    info->changed = run->changed;
+    info->passed_over = run->passed_over;
+    info->stage = run->stage;
     return 0;
 }
 
-rngckpt_run_t *rngckpt_run_claim(const char *outer, const char *place, const rngckpt_trait_t *traits, size_t count,
-                                 rngckpt_error_t *out)
+/* `misfit` is how the run that was taken first fits, if there was one. */
+static rngckpt_run_t *take(claim_t *claim, const fit_t *misfit, rngckpt_error_t *err)
 {
-    rngckpt_error_t err;
-    rngckpt_run_t *run = calloc(1, sizeof *run);
-    claim_t claim = {.run = run, .inner = outer != NULL};
-    error_clear(&err);
+    rngckpt_run_t *run = claim->run = calloc(1, sizeof *run);
     if (run) {
-        run->owner = getpid();
-        run->lock = -1;
+        *run =
+            (rngckpt_run_t){.settings = claim->runs->settings, .owner = getpid(), .traits = json_object(), .lock = -1};
+        text_format(run->start, sizeof run->start, "%s", claim->runs->start);
         recorder_open(&run->recorder, &run->settings);
     }
-    if (!run ? error_memory(&err)
-             : settings_read(&run->settings, NULL, &err) || !(run->traits = traits_make(traits, count, &err)) ||
-                   find_group(&claim, outer, place, &err) || read_candidates(&claim, &err) || choose(&claim, &err) ||
-                   publish(&claim, &err)) {
+    if (run && misfit)
+        explain_misfit(run, misfit);
+    if (!run || !run->traits ? error_memory(err)
+                             : choose(claim, err) || ((claim->runs->outer || misfit) && complete(claim, run, err)) ||
+                                   publish(run, err)) {
         rngckpt_run_close(run);
-        run = NULL;
+        return NULL;
     }
-    for (size_t i = 0; i < claim.count; i++)
-        json_decref(claim.candidates[i].file.root);
-    free(claim.candidates);
+    return run;
+}
+
+static int begin_claim(claim_t *claim, const rngckpt_traits_t *traits, rngckpt_error_t *err)
+{
+    error_clear(err);
+    if (!claim->runs)
+        return error_set(err, RNGCKPT_ERR_USAGE, "the runs to choose from are NULL");
+    return traits_make(&claim->traits, traits, err);
+}
+
+rngckpt_run_t *rngckpt_run_claim(rngckpt_runs_t *runs, const rngckpt_traits_t *traits, rngckpt_error_t *out)
+{
+    rngckpt_error_t err;
+    claim_t claim = {.runs = runs};
+    rngckpt_run_t *run = begin_claim(&claim, traits, &err) ? NULL : take(&claim, NULL, &err);
+    traits_free(&claim.traits);
     error_deliver(&err, out);
     return run;
+}
+
+/* Leave the record as it was found. */
+static void give_back(rngckpt_run_t *run, const run_file_t *found)
+{
+    rngckpt_error_t ignored;
+    path_t marker;
+    run_file_put(&run->settings, json_incref(found->root), &ignored);
+    if (run->start[0] && strcmp(found->start, run->start) != 0 && !marker_path(&marker, run, &ignored))
+        unlink(marker.text);
+    rngckpt_run_close(run);
+}
+
+static rngckpt_run_t *settle(claim_t *claim, rngckpt_run_t *run, rngckpt_error_t *err)
+{
+    const rngckpt_runs_t *runs = claim->runs;
+    for (candidate_t *own = runs->candidates; own < runs->candidates + runs->count; own++) {
+        if (own->number != run->number)
+            continue;
+        fit_t fit = fit_measure(runs, &claim->traits, own);
+        text_format(run->changed, sizeof run->changed, "%s", fit.names);
+        if (!own->file.used || accepts(claim, &fit))
+            break;
+        claim->misfit = run;
+        rngckpt_run_t *other = take(claim, &fit, err);
+        if (other)
+            give_back(run, &own->file);
+        return other;
+    }
+    if (complete(claim, run, err))
+        return NULL;
+    run_file_write(run, &(rngckpt_error_t){0}); /* a full directory is reported by the first save */
+    return run;
+}
+
+rngckpt_run_t *rngckpt_run_settle(rngckpt_runs_t *runs, rngckpt_run_t *run, const rngckpt_traits_t *traits,
+                                  rngckpt_error_t *out)
+{
+    rngckpt_error_t err;
+    claim_t claim = {.runs = runs};
+    rngckpt_run_t *settled =
+        run_enter(run, &err) || begin_claim(&claim, traits, &err) ? NULL : settle(&claim, run, &err);
+    traits_free(&claim.traits);
+    error_deliver(&err, out);
+    return settled;
 }

@@ -7,14 +7,31 @@
 #include <string.h>
 
 #define SUFFIX ".ckpt"
+#define OUTER ".0" /* in place of an inner run's number */
 
-int periodic_path(path_t *path, const char *dir, const char *run, rngckpt_error_t *err)
+int periodic_start(path_t *path, const char *dir, const char *group, rngckpt_error_t *err)
 {
-    if (path_format(path, err, "%s/" PERIODIC_FOLDER "/%s" SUFFIX, dir, run + sizeof RUNS_FOLDER))
+    if (path_format(path, err, "%s/" PERIODIC_FOLDER "/%s.", dir, group + sizeof RUNS_FOLDER))
         return err->code;
     for (char *at = path->text + strlen(dir) + sizeof "/" PERIODIC_FOLDER; (at = strchr(at, '/'));)
         *at = '.';
     return 0;
+}
+
+bool periodic_ends(const char *rest, int numbers)
+{
+    for (; numbers > 0 && *rest == '.'; numbers--)
+        rest += 1 + strspn(rest + 1, "0123456789");
+    return strcmp(rest, SUFFIX) == 0;
+}
+
+int periodic_path(path_t *path, const char *dir, const char *run, rngckpt_error_t *err)
+{
+    path_t start;
+    if (periodic_start(&start, dir, run, err))
+        return err->code;
+    bool inner = strchr(run + sizeof RUNS_FOLDER, '/') != strrchr(run, '/');
+    return path_format(path, err, "%.*s%s" SUFFIX, (int)strlen(start.text) - 1, start.text, inner ? "" : OUTER);
 }
 
 bool periodic_belongs(const char *dir, const char *name, const char *job)
@@ -26,7 +43,10 @@ bool periodic_belongs(const char *dir, const char *name, const char *job)
     if (!text_ends_with(name, SUFFIX) ||
         path_format(&run, &ignored, "%.*s", (int)(strlen(name) - strlen(SUFFIX)), name))
         return false;
-    for (int level = 0; level < 2; level++) {
+    bool outer = text_ends_with(run.text, OUTER);
+    if (outer)
+        run.text[strlen(run.text) - strlen(OUTER)] = '\0';
+    for (int level = outer; level < 2; level++) {
         char *dot = strrchr(run.text, '.');
         if (dot)
             *dot = '/';

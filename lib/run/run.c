@@ -26,6 +26,9 @@ static int parse(bytes_t *text, run_file_t *file, rngckpt_error_t *err)
     file->start = jsonx_text(file->root, "start");
     file->host = jsonx_text(file->root, "host");
     file->used = json_is_true(json_object_get(file->root, "used"));
+    file->saved = json_is_true(json_object_get(file->root, "saved"));
+    file->since = json_number_value(json_object_get(file->root, "since"));
+    traits_upgrade(json_object_get(file->root, "traits"));
     if (!stage || file->stage > RNGCKPT_ENDED || !json_is_object(file->traits) || !file->job || !file->start ||
         !file->host || !file->id || strlen(file->id) != RUN_ID_SIZE - 1 ||
         strspn(file->id, "0123456789abcdef") != RUN_ID_SIZE - 1)
@@ -46,15 +49,11 @@ int run_file_read(const char *path, run_file_t *file, rngckpt_error_t *err)
     return code;
 }
 
-int run_file_write(const rngckpt_run_t *run, rngckpt_error_t *err)
+int run_file_put(const settings_t *settings, json_t *root, rngckpt_error_t *err)
 {
-    const settings_t *settings = &run->settings;
     bytes_t text = {0};
     path_t path;
-    jsonx_add(&text,
-              json_pack("{ss si s[] ss ss sb so so so sO}", "format", FORMAT_RUN, "version", 1, "requires", "id",
-                        run->id, "stage", stages[run->stage], "used", run->used, "job", jsonx_lossy(settings->job.id),
-                        "start", jsonx_lossy(run->start), "host", jsonx_lossy(settings->host), "traits", run->traits));
+    jsonx_add(&text, root);
     bytes_add_text(&text, "\n");
     rngckpt_buffer_t piece = bytes_view(&text);
     int code = text.failed ? error_memory(err)
@@ -63,6 +62,16 @@ int run_file_write(const rngckpt_run_t *run, rngckpt_error_t *err)
         code = file_replace(path.text, NULL, &piece, 1, err);
     bytes_free(&text);
     return code;
+}
+
+int run_file_write(const rngckpt_run_t *run, rngckpt_error_t *err)
+{
+    const settings_t *settings = &run->settings;
+    json_t *root = json_pack("{ss si s[] ss ss sb sb sf so so so sO}", "format", FORMAT_RUN, "version", 1, "requires",
+                             "id", run->id, "stage", stages[run->stage], "used", run->used, "saved", run->saved,
+                             "since", run->info.since, "job", jsonx_lossy(settings->job.id), "start",
+                             jsonx_lossy(run->start), "host", jsonx_lossy(settings->host), "traits", run->traits);
+    return run_file_put(settings, root, err);
 }
 
 int run_enter(const rngckpt_run_t *run, rngckpt_error_t *err)
@@ -78,24 +87,22 @@ const rngckpt_run_info_t *rngckpt_run_info(const rngckpt_run_t *run)
     return run ? &run->info : NULL;
 }
 
-int rngckpt_run_update(rngckpt_run_t *run, uint32_t stage, const rngckpt_trait_t *traits, size_t count,
-                       rngckpt_error_t *out)
+int rngckpt_run_update(rngckpt_run_t *run, uint32_t stage, const rngckpt_traits_t *more, rngckpt_error_t *out)
 {
     rngckpt_error_t err;
-    json_t *made = NULL;
-    if (!run_enter(run, &err) && stage > RNGCKPT_ENDED)
-        error_format(&err, RNGCKPT_ERR_USAGE, "there is no stage %u", stage);
-    if (err.code || (traits && !(made = traits_make(traits, count, &err))))
+    traits_t traits = {0};
+    if (run_enter(run, &err))
         return error_deliver(&err, out);
-    if (made) {
-        json_decref(run->traits);
-        run->traits = made;
-        run->used = true;
-    }
-    if (made || stage != run->stage) {
+    size_t count = json_object_size(run->traits);
+    if (stage > RNGCKPT_ENDED)
+        error_format(&err, RNGCKPT_ERR_USAGE, "there is no stage %u", stage);
+    else if (more && !traits_make(&traits, more, &err) && !traits_store(&traits, run->traits))
+        error_format(&err, RNGCKPT_ERR_MEMORY, "out of memory");
+    if (!err.code && (stage != run->stage || json_object_size(run->traits) != count)) {
         run->stage = stage;
         run_file_write(run, &err);
     }
+    traits_free(&traits);
     return error_deliver(&err, out);
 }
 

@@ -8,7 +8,9 @@
 
 #define RUNS_FOLDER "runs"
 #define RUN_SUFFIX ".json"
+#define OUTPUTS_SUFFIX ".outputs"
 #define RUN_ID_SIZE 33
+#define RUN_START_SIZE 64
 
 struct rngckpt_run {
     settings_t settings; /* its name is the run's: the path from the job's directory to its files, without a suffix */
@@ -16,13 +18,16 @@ struct rngckpt_run {
     pid_t owner;
     json_t *traits;
     char id[RUN_ID_SIZE];
-    char start[64]; /* no run is claimed twice under one of these; "" outside Slurm */
+    uint32_t number;
+    char start[RUN_START_SIZE]; /* no run is claimed twice under one of these; "" outside Slurm */
     char handle[256];
     char changed[256];
     char passed_over[sizeof((rngckpt_error_t *)NULL)->text];
     path_t checkpoint;
+    path_t outputs;
     uint32_t stage;
-    bool used; /* runs may be claimed inside it */
+    bool used;  /* it has come as far as training, so all its traits are on record */
+    bool saved; /* it has recorded a checkpoint */
     int lock;
     recorder_t recorder;
 };
@@ -36,12 +41,17 @@ typedef struct {
     const char *start;
     const char *host;
     uint32_t stage;
+    double since; /* when the traits were recorded; 0 from release 0.1.0 */
     bool used;
+    bool saved;
 } run_file_t;
 
 /* Returns RNGCKPT_NONE for a file that another process has only just made. The caller releases `root` in any case. */
 int run_file_read(const char *path, run_file_t *file, rngckpt_error_t *err);
 int run_file_write(const rngckpt_run_t *run, rngckpt_error_t *err);
+
+/* Write the file of the run that `settings` names. It releases `root`. */
+int run_file_put(const settings_t *settings, json_t *root, rngckpt_error_t *err);
 
 /* Start a public call: clear `err`, and refuse a NULL run or one from another process. */
 int run_enter(const rngckpt_run_t *run, rngckpt_error_t *err);

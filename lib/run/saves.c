@@ -24,6 +24,10 @@ int rngckpt_run_record(rngckpt_run_t *run, rngckpt_t *ctx, const char *checkpoin
     if (err.code || path_absolute(&path, checkpoint, &err) ||
         recorder_announce(&run->recorder, &path, ctx->last_save.id, true, &err))
         return error_deliver(&err, out);
+    if (!run->saved) {
+        run->saved = true;
+        run_file_write(run, &(rngckpt_error_t){0});
+    }
     /* Of runs that go on at once, only one can write the record of their common name. */
     if (run->stage != RNGCKPT_ENDED && rngckpt_record(ctx, checkpoint, &err) == RNGCKPT_ERR_BUSY)
         error_clear(&err);
@@ -51,6 +55,11 @@ int rngckpt_run_latest(rngckpt_run_t *run, rngckpt_t *ctx, rngckpt_check_f *chec
     const settings_t *settings = &run->settings;
     search_filter_t filter = {run->id, check, arg};
     int code = search_filtered(settings->dir.text, settings->name, &filter, &ctx->settings.warner, &found, &err);
+    if (code == RNGCKPT_NONE && !found.loss && run->saved && run->stage != RNGCKPT_ENDED) {
+        found.loss = LOSS_DELETED;
+        error_format(&found.cause, RNGCKPT_NONE,
+                     "it had saved, but its checkpoint or its record of saves in %s is gone", settings->dir.text);
+    }
     if (found.loss && (code == RNGCKPT_NONE || code == RNGCKPT_ERR_DAMAGED)) {
         warner_say(&ctx->settings.warner, "no checkpoint of this run is left to resume from: %s", found.cause.text);
         err.code = RNGCKPT_NONE;

@@ -37,11 +37,12 @@ _LOGGERS = (
 _EARLY_EVENTS = {"open", "os.mkdir", "os.rmdir", "os.rename", "tempfile.mkstemp", "tempfile.mkdtemp"}
 _FILE_EVENTS = _EARLY_EVENTS | {"os.remove", "os.link", "os.symlink", "os.truncate", "os.system", "subprocess.Popen"}
 _MOST_FILES = 20000
+_NAMINGS = ("os.rename", "os.link", "os.symlink")  # the new name is their second argument
 
 # The absolute paths that this process has tried to open, in order, without Python's compiled modules.
 files_read: "dict[str, None]" = {}
 files_written: "dict[str, None]" = {}
-# Each is called with the absolute path of a file that is about to be written, or that another is renamed to.
+# Each is called with the absolute path of a file that is about to be written, or that another is renamed or linked to.
 on_write: "list[Callable[[str], None]]" = []
 # The variables that have been asked for by name, each with the name of the module that asked.
 variables_read: "set[tuple[str, str]]" = set()
@@ -115,7 +116,7 @@ class _Finder:
 
 
 def _note(event: str, arguments: "tuple[Any, ...]") -> None:
-    path = arguments[event == "os.rename"]
+    path = arguments[event in _NAMINGS]
     if event == "open":
         if isinstance(path, int) or "__pycache__" in os.fsdecode(path):
             return
@@ -124,7 +125,7 @@ def _note(event: str, arguments: "tuple[Any, ...]") -> None:
             files[os.path.abspath(os.fsdecode(path))] = None
         if files is files_read:
             return
-    for each in on_write if event in ("open", "os.rename") else ():
+    for each in on_write if event == "open" or event in _NAMINGS else ():
         each(os.path.abspath(os.fsdecode(path)))
     if listener:
         listener(event, arguments)

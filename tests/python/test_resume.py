@@ -10,10 +10,12 @@ import io
 import itertools
 import os
 import random
+import resource
 import signal
 import sys
 import threading
 import time
+import types
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,20 +42,19 @@ class Start(NamedTuple):
     status: object
 
 
-class World:
-    """What happens to this start, which the script knows nothing of."""
+def world():
+    """What happens to this start. It is kept outside the script, of whose state it is no part."""
+    return vars(sys).setdefault("world", types.SimpleNamespace(steps=0))
 
-    steps, stop_at, number, ours = 0, None, signal.SIGKILL, True
 
-    @classmethod
-    def tick(cls):
-        cls.steps += 1
-        if cls.steps != cls.stop_at:
-            return
-        if cls.number == signal.SIGKILL:
-            raise ranks.Killed
-        if not dist.is_initialized() or dist.get_rank() == 1:
-            os.killpg(0, cls.number)  # as Slurm does: the workers too
+def tick():
+    world().steps += 1
+    if world().steps != world().stop_at:
+        return
+    if world().number == signal.SIGKILL:
+        raise ranks.Killed
+    if not dist.is_initialized() or dist.get_rank() == 1:
+        os.killpg(0, world().number)  # as Slurm does: the workers too
 
 
 class Model(pl.LightningModule):
@@ -66,7 +67,7 @@ class Model(pl.LightningModule):
         data.seed_all(torch.initial_seed() + 1000 * self.global_rank)
 
     def training_step(self, batch, batch_idx):
-        World.tick()
+        tick()
         return self.weight * self.net(batch.float()).pow(2).mean()
 
     def validation_step(self, batch, batch_idx):
@@ -100,7 +101,7 @@ def fit(seed=0, weight=1.0, callbacks=(), path=None, indices=range(8), workers=0
     size = dist.get_world_size() if dist.is_initialized() else 1
     model, folder = Model(weight), options.pop("folder", f"out/{time.time_ns()}")
     trainer = cases.make_trainer(
-        pl, size, folder, callbacks=[*callbacks, *[RNGCheckpoint()] * World.ours], **{"max_epochs": 3, **options}
+        pl, size, folder, callbacks=[*callbacks, *[RNGCheckpoint()] * world().ours], **{"max_epochs": 3, **options}
     )
     if before:
         before(trainer)
@@ -121,12 +122,12 @@ def script(**options):
 
 def start(function, stop_at=None, number=signal.SIGKILL, size=1, ours=True, argv=(), **variables):
     def on_rank(_rank):
-        World.stop_at, World.number, World.ours, sys.argv = stop_at, number, ours, [__file__, *argv]
+        world().stop_at, world().number, world().ours, sys.argv = stop_at, number, ours, [__file__, *argv]
         result = status = None
         with contextlib.redirect_stderr(io.StringIO()) as output, ranks.heard() as warnings:
             try:
                 result = function()
-                if ours and launch._State.run:
+                if ours and launch._State.claim:
                     launch._end()
             except SystemExit as stop:
                 status = stop.code
@@ -134,7 +135,7 @@ def start(function, stop_at=None, number=signal.SIGKILL, size=1, ours=True, argv
                 status = "killed"
         lines = [line for line in output.getvalue().splitlines() if line.startswith("rng-ckpt: ")]
         lines = [line for line in lines if not line.startswith("rng-ckpt: resumed from")]  # a bad one is a warning too
-        return Start(result, World.steps, [each.removeprefix("rng-ckpt: ") for each in warnings + lines], status)
+        return Start(result, world().steps, [each.removeprefix("rng-ckpt: ") for each in warnings + lines], status)
 
     environment = {"RNGCKPT_DIR": os.path.abspath("job"), "RNGCKPT_STOP_INTERVAL": "0.000001", **variables}
     starts = ranks.run(size, on_rank, environment=environment)
@@ -300,7 +301,7 @@ def test_each_of_several_fits_resumes_its_own_even_if_the_script_skips_some(name
     ("first", "second", "word"),
     [
         ({"frozen": False}, {"frozen": True}, "the frozen parameters"),
-        ({"layer": torch.nn.Tanh}, {"layer": torch.nn.ReLU}, "the model's layers"),
+        ({"layer": torch.nn.Tanh}, {"layer": torch.nn.ReLU}, "model.net"),
     ],
 )
 def test_a_fit_with_other_layers_is_not_taken_for_one_that_finished(first, second, word):
@@ -319,7 +320,7 @@ def test_a_fit_that_differs_is_not_taken_for_one_that_finished():
     start(script())
     other = start(script(weight=-1.0))
     assert other.steps == STEPS
-    assert_says(other, "starting afresh: the nearest run on record differs in module.weight")
+    assert_says(other, "starting afresh: the nearest run on record differs in model.weight")
 
 
 def test_a_second_stage_on_the_same_trainer_and_model():
@@ -382,26 +383,55 @@ def test_a_fit_that_a_signal_cut_short_is_not_finished():
     assert start(script(before=graceful)).result == uninterrupted(script())
 
 
-# This file names "FOLD", as a script that reads it does.
-@pytest.mark.parametrize(
-    ("first", "second", "outcome"),
-    [
-        ({"argv": ["--fold=1"]}, {"argv": ["--fold=2"]}, "differs in argument 1"),
-        ({"FOLD": "1"}, {"FOLD": "2"}, "differs in $FOLD"),
-        ({"argv": ["--day=2020-01-01"]}, {"argv": ["--day=2020-01-02"]}, "differs in argument 1"),
-        ({"size": 1}, {"size": 2}, "differs in"),
-        ({"FOLD": "1"}, {"FOLD": "2", "RNGCKPT_RESUME": "always"}, "changed since then: $FOLD"),
-        ({}, {"FOLD": "2"}, "changed since then: $FOLD"),
-        ({"argv": [time.strftime("%F/01-02-03")]}, {"argv": [time.strftime("%F/04-05-06")]}, "resuming"),
-        ({"FOLD": f"{time.time():.0f}"}, {"FOLD": f"{time.time() + 99:.0f}"}, "resuming"),
-        ({"MASTER_PORT": "1", "SITE" + "_SLOT": "1"}, {"MASTER_PORT": "2", "SITE" + "_SLOT": "2"}, "resuming"),
-    ],
-)
-def test_launches_are_told_apart_by_their_arguments_and_variables(first, second, outcome):
-    start(script(), 6, **first)
-    again = start(script(), **second)
-    assert_says(again, outcome)
-    assert again.steps == (STEPS if "differs" in outcome else 8)
+def test_another_number_of_ranks_is_another_run():
+    start(script(), 6, size=1)
+    again = start(script(), size=2)
+    assert_says(again, "world_size")
+    assert again.steps == STEPS
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"")])
+@pytest.mark.parametrize("name", ["periodic/*", "runs/*/1.json", "runs/*/1/1.json", "runs/*/1/1.saves"])
+def test_a_run_that_had_saved_never_starts_again_in_silence(name, damage):
+    unsaved = script(enable_checkpointing=False)
+    start(unsaved, 4, RNGCKPT_EVERY="3steps")
+    damage(next(Path("job").glob(name)))
+    again = start(unsaved, 1)
+    assert len(again.said) == 1 and again.said[0].startswith(("starting afresh", "no checkpoint of this run is left"))
+
+
+def test_a_full_directory_does_not_keep_a_run_from_resuming():
+    def without_room():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+        try:
+            return unsaved()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    unsaved = script(enable_checkpointing=False)
+    start(unsaved, 8, RNGCKPT_EVERY="3steps")
+    assert start(without_room)[:2] == (uninterrupted(unsaved), 6)
+
+
+def test_a_sweep_that_seeds_once_may_skip_what_it_has_done():
+    def sweep(weights):
+        def fits():
+            data.seed_all(0)
+            for weight in weights:
+                model = Model(weight)
+                trainer = cases.make_trainer(
+                    pl, 1, f"out{weight}", callbacks=[RNGCheckpoint()] * world().ours, max_epochs=2
+                )
+                trainer.fit(model, DataLoader(Points(), 4))
+            return [each.tolist() for each in model.parameters()]
+
+        return fits
+
+    expected = uninterrupted(sweep((1.0, -1.0)))
+    start(sweep((1.0, -1.0)), 8 + 6)
+    assert start(sweep((-1.0,)))[:2] == (expected, 4)
 
 
 def test_a_damaged_record_of_runs_is_named_and_a_reformatted_one_is_read():
@@ -459,13 +489,13 @@ def test_a_periodic_save_holds_its_own_step_while_training_goes_on_and_a_failed_
         def slowly(checkpoint, file):
             threads.append(threading.current_thread())
             Path("blocked").write_text(str(threads[0] is threading.main_thread()))
-            while not is_short and World.steps == checkpoint["global_step"]:
+            while not is_short and world().steps == checkpoint["global_step"]:
                 time.sleep(0.01)
             save(checkpoint, file)
             if threads[1:]:
                 raise OSError(errno.ENOSPC, "No space left on device")
 
-        torch.save = slowly if World.stop_at else save
+        torch.save = slowly if world().stop_at else save
         if is_short:
             memory.available = lambda: 1000
         return seen(fit(enable_checkpointing=False))

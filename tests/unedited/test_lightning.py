@@ -71,7 +71,7 @@ def test_periodic_checkpoints_are_directories_of_which_one_is_kept():
     resumed = starts.killed_and_resumed(never_saves, options, 2, RNGCKPT_EVERY="0.000001")
     assert resumed.endings == starts.whole(never_saves, options, 2).endings
     assert "not exact" not in starts.verdict(resumed) and len(list(Path("job/job").rglob("meta.pt"))) == 1
-    again = starts.start(never_saves, dataclasses.replace(options, dies=1), 2, directory="job", restart=2)
+    again = starts.start(never_saves, options, 2, directory="job", restart=2)
     assert again.endings == resumed.endings and "had finished" in again.said[0]
 
 

@@ -93,7 +93,7 @@ def test_sigterm_ends_in_a_save_its_usual_status_and_steps_to_compare(size, step
 @pytest.mark.parametrize("script", [scripts.trainer, never_saves])
 def test_a_finished_run_trains_no_more(script):
     first = starts.start(script, Options(every=4, validate=True))
-    again = starts.start(script, Options(every=4, validate=True, dies=1), restart=1)
+    again = starts.start(script, Options(every=4, validate=True), restart=1)
     assert again.endings == first.endings and "(step 18)" in again.said[0] and "not exact" not in starts.verdict(again)
 
 

@@ -130,17 +130,25 @@ class Policy(ctypes.Structure):
 
 
 class Trait(ctypes.Structure):
-    _fields_ = (("name", c_char_p), ("value", c_char_p), ("masked", c_char_p), ("weight", c_uint32))
+    _fields_ = (("name", c_char_p), ("value", c_char_p), ("masked", c_char_p), ("kind", c_uint32), ("made", c_double))
+
+
+PROBE = CFUNCTYPE(c_int, c_char_p, POINTER(Trait))
+
+
+class Traits(ctypes.Structure):
+    _fields_ = (("items", POINTER(Trait)), ("count", c_size_t), ("probe", PROBE))
 
 
 class RunInfo(ctypes.Structure):
     _fields_ = (
-        *((name, c_char_p) for name in ("id", "handle", "checkpoint", "changed", "passed_over")),
+        *((name, c_char_p) for name in ("id", "handle", "checkpoint", "outputs", "changed", "passed_over")),
+        ("since", c_double),
         *((name, c_uint32) for name in ("known", "stage", "requeued", "finished")),
     )
 
 
-_CTX = _RUN = c_void_p
+_CTX = _RUN = _RUNS = c_void_p
 _ERR = POINTER(Failure)
 _ENTRY = POINTER(POINTER(Entry))
 
@@ -185,9 +193,12 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "policy": (c_int, POINTER(Policy), _ERR),
     "save_interval": (c_double, POINTER(Every), c_double),
     "can_afford": (c_int, c_double, c_double),
-    "run_claim": (_RUN, c_char_p, c_char_p, POINTER(Trait), c_size_t, _ERR),
+    "runs_open": (_RUNS, c_char_p, c_char_p, _ERR),
+    "runs_close": (None, _RUNS),
+    "run_claim": (_RUN, _RUNS, POINTER(Traits), _ERR),
+    "run_settle": (_RUN, _RUNS, _RUN, POINTER(Traits), _ERR),
     "run_info": (POINTER(RunInfo), _RUN),
-    "run_update": (c_int, _RUN, c_uint32, POINTER(Trait), c_size_t, _ERR),
+    "run_update": (c_int, _RUN, c_uint32, POINTER(Traits), _ERR),
     "run_close": (None, _RUN),
     "run_save": (c_int, _RUN, _CTX, c_int64, POINTER(Buffer), _ERR),
     "run_record": (c_int, _RUN, _CTX, c_char_p, _ERR),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import shutil
 import time
@@ -13,7 +14,7 @@ from typing import Optional
 from .._base import files
 from .._base.errors import Error, describe, say
 from .._native.context import Context
-from .._native.run import Policy, Run, Stage, Trait
+from .._native.run import Policy, Run, Runs, Stage, Trait
 from .._session import background, logs
 from .._session.session import Session
 from . import launch
@@ -24,6 +25,9 @@ _REHEARSAL_STEP = 3
 
 Rest = Optional[Callable[[], None]]
 LostOutput = Callable[[str], Optional[str]]
+
+
+_runs_inside = functools.lru_cache(1)(Runs)  # so that each of a process's many fits does not read all records
 
 
 def directory_of_step(parent: str, step: int) -> str:
@@ -58,7 +62,7 @@ class OwnRun:
         `lost_output` gets a checkpoint of ours. If the run had finished, it names a file without which it trains again.
         """
         with self._session.guard, contextlib.suppress(Error):  # rank 0 reports it
-            launch.current()
+            launch.difference()
             launch.set_working(True)
 
         def find(context: Context) -> tuple[str | None, str | None, bool]:
@@ -80,7 +84,7 @@ class OwnRun:
     ) -> tuple[str | None, str | None]:
         try:
             outer = launch.current()
-            run = self.record = Run(traits(outer), outer.handle)
+            run = self.record = Run(_runs_inside(outer.handle), traits(outer))
         except Error as error:
             self._session.warn("this run will not resume by itself", str(error))
             return None, None

@@ -12,16 +12,17 @@ import torch
 
 from .._base.errors import Error
 from .._base.patches import Function
-from .._native.run import Trait, Weight, has_run, policy
+from .._native.run import Kind, Trait, has_run, policy
 from .._runs import launch
+from .._runs.inputs import kind_of
 from .._runs.launch import Launch
 from .._runs.own import OwnRun
-from .._runs.traits import describe, literal, sample, trait
+from .._runs.traits import hyperparameters, literal, of_model, setting
 from . import _compat, _model, _outputs
 from ._compat import Loops
 from ._observer import FitObserver
 
-_SETTINGS = """world_size max_epochs max_steps min_epochs min_steps current_epoch global_step limit_train_batches
+_SETTINGS = """max_epochs max_steps min_epochs min_steps current_epoch global_step limit_train_batches
     limit_val_batches accumulate_grad_batches gradient_clip_val precision check_val_every_n_epoch val_check_interval"""
 
 
@@ -54,30 +55,18 @@ def _select(original: Function, connector: Any, stage: Any, path: Any, *args: An
 
 def _traits(loops: Loops, given: str | None, outer: Launch) -> Iterator[Trait]:
     trainer, module = loops.trainer, loops.trainer.lightning_module
-    repeatable = outer.seeded or torch.initial_seed() < 2**32  # torch's own seeds are longer than people's
-    drawn = Weight.DECISIVE if repeatable else Weight.DETAIL
-    tensors = (*module.named_parameters(), *module.named_buffers())
-    yield literal("ckpt_path", given, Weight.DECISIVE)
-    yield literal("the model's class", type(module).__qualname__, Weight.DECISIVE)
-    yield literal("the seed", (torch.initial_seed(), os.environ.get("PL_GLOBAL_SEED")), drawn)
-    yield literal("the initial weights", [(name, sample(tensor)) for name, tensor in tensors], drawn)
-    yield from (literal(name, getattr(trainer, name), Weight.DECISIVE) for name in _SETTINGS.split())
-    yield from describe("hparams", module.hparams, Weight.DECISIVE, drawn)
-    yield literal(
-        "the frozen parameters", [n for n, each in module.named_parameters() if not each.requires_grad], Weight.DETAIL
-    )
-    for key, callback in _model.training_callbacks(loops).items():
-        yield from (each._replace(weight=Weight.HINT) for each in describe(key, callback, Weight.HINT, Weight.HINT))
-    yield trait("the model's layers", torch.nn.Module.__repr__(module), Weight.DETAIL)
-    owners = {"module": module, "datamodule": trainer.datamodule}
-    known = set(map(id, owners.values()))
-    owners |= {f"{stage} data": each for stage, each in loops.data_sources().items() if id(each) not in known}
-    for name, owner in owners.items():
-        yield from describe(name, owner, Weight.DETAIL, drawn)
-    if trainer.datamodule is not None:
-        yield from describe("datamodule.hparams", trainer.datamodule.hparams, Weight.DECISIVE, drawn)
-    yield literal("PYTHONHASHSEED", os.environ.get("PYTHONHASHSEED"), Weight.HINT)
-    yield launch.source_of((module, trainer.datamodule))
+    seed = torch.initial_seed()
+    drawn = Kind.DRAWN if outer.seeded or seed < 2**32 else Kind.VARYING  # torch's own seeds are longer than people's
+    is_chosen = kind_of(str(seed)) == Kind.BINDING and not outer.edited
+    yield literal("ckpt_path", given)
+    yield literal("world_size", trainer.world_size)
+    yield literal("the seed", (seed, os.environ.get("PL_GLOBAL_SEED")), Kind.BINDING if is_chosen else drawn)
+    yield from (setting(name, getattr(trainer, name), outer) for name in _SETTINGS.split())
+    yield from hyperparameters("hparams", module.hparams, outer)
+    yield from hyperparameters("datamodule.hparams", getattr(trainer.datamodule, "hparams", None), outer)
+    roots = {"datamodule": trainer.datamodule, **_model.training_callbacks(loops)}
+    roots |= {f"{stage} data": each for stage, each in loops.data_sources().items()}
+    yield from of_model(module, roots, (trainer, *trainer.loggers, *trainer.checkpoint_callbacks), drawn)
 
 
 class Choice:

@@ -8,22 +8,21 @@ import os
 import re
 import shutil
 import signal
+import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from .._base import tree
 from .._base.errors import Error, describe
 from .._base.patches import Function, Patches
 from .._native.context import States
-from .._native.run import Policy, Trait, Weight
+from .._native.run import Kind, Policy, Trait
 from .._native.signals import Handler
-from .._runs import folders, launch, traits
+from .._runs import folders
 from .._runs.launch import Launch
 from .._runs.own import OwnRun, Rest, directory_of_step, remove_other_steps
-from .._runs.traits import literal, sample, trait
+from .._runs.traits import literal, of_model, setting
 from .._session import background
 from .._session.session import Session
 from .._session.snapshot import Snapshot
@@ -33,11 +32,11 @@ from . import _compat
 
 _UNFINISHED = "unfinished"
 _FOLDER = "rngckpt.trainer.folder"
-_SETTINGS = """world_size seed data_seed num_train_epochs max_steps per_device_train_batch_size learning_rate
+_SETTINGS = """seed data_seed num_train_epochs max_steps per_device_train_batch_size learning_rate
     gradient_accumulation_steps weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm lr_scheduler_type
     lr_scheduler_kwargs warmup_steps warmup_ratio optim optim_args label_smoothing_factor fp16 bf16
     neftune_noise_alpha"""
-_OF_THIS_START = re.compile(r".*(token|_dir|run_name|local_rank|resume_from_checkpoint|distributed_state)")
+_OF_THIS_START = re.compile(r"_.*|.*token|logging_dir|run_name|local_rank|resume_from_checkpoint|distributed_state")
 
 
 def _step_of(directory: Any) -> int:
@@ -45,26 +44,28 @@ def _step_of(directory: Any) -> int:
     return int(found[1]) if found else -1
 
 
+def _is_stock(cls: type) -> bool:
+    return cls.__module__.startswith(("transformers.", "rngckpt."))
+
+
 def _traits(trainer: Any, given: str | None, outer: Launch) -> Iterator[Trait]:
-    model, arguments = trainer.model, trainer.args
-    drawn = Weight.DECISIVE if outer.seeded else Weight.DETAIL
-    tensors = (*model.named_parameters(), *model.named_buffers())
-    yield literal("resume_from_checkpoint", given, Weight.DECISIVE)
-    yield literal("the model's class", type(model).__qualname__, Weight.DECISIVE)
-    yield literal("the initial weights", [(name, sample(tensor)) for name, tensor in tensors], drawn)
-    yield from (literal(name, getattr(arguments, name, None), Weight.DECISIVE) for name in _SETTINGS.split())
-    for name, value in vars(arguments).items():
-        if name not in _SETTINGS.split() and not (name.startswith("_") or _OF_THIS_START.fullmatch(name)):
-            yield from traits.describe(name, [value] if hasattr(value, "__dict__") else value, Weight.DETAIL, drawn)
-    yield trait("output_dir", os.path.abspath(arguments.output_dir), Weight.HINT)
-    yield literal(
-        "the frozen parameters", [n for n, p in model.named_parameters() if not p.requires_grad], Weight.DETAIL
-    )
-    yield trait("the model's layers", torch.nn.Module.__repr__(model), Weight.DETAIL)
-    for name in ("model", "train_dataset", "data_collator"):
-        yield from traits.describe(name, getattr(trainer, name), Weight.DETAIL, drawn)
-    yield literal("the data's fingerprint", vars(trainer.train_dataset or arguments).get("_fingerprint"), Weight.HINT)
-    yield launch.source_of((model, trainer, trainer.train_dataset))
+    arguments = trainer.args
+    yield literal("resume_from_checkpoint", given)
+    yield literal("world_size", arguments.world_size)
+    yield from (setting(name, getattr(arguments, name, None), outer) for name in _SETTINGS.split())
+    rest = {name: value for name, value in vars(arguments).items() if not _OF_THIS_START.fullmatch(name)}
+    subclasses = [each for each in type(trainer).__mro__[:-1] if not _is_stock(each)]
+    constructors = (getattr(vars(each).get("__init__"), "__code__", None) for each in subclasses)
+    added = {name for code in constructors if code for name in code.co_names}
+    roots = {
+        "args": types.SimpleNamespace(**rest),
+        "trainer": types.SimpleNamespace(**{name: value for name, value in vars(trainer).items() if name in added}),
+        "the trainer's class": subclasses,
+        "the callbacks": [each for each in trainer.callback_handler.callbacks if not _is_stock(type(each))],
+        "the optimizer": getattr(trainer.optimizer, "defaults", None),
+        **{name: getattr(trainer, name, None) for name in ("train_dataset", "data_collator", "compute_loss_func")},
+    }
+    yield from of_model(trainer.model, roots, (trainer, arguments), Kind.DRAWN if outer.seeded else Kind.VARYING)
 
 
 class Checkpoints:
