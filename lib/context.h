@@ -7,7 +7,7 @@
 #include "generators/registry.h"
 #include "manifest/entry.h"
 #include "settings/settings.h"
-#include "stop.h"
+#include "stop/state.h"
 #include "store/mark_slots.h"
 #include "store/recorder.h"
 #include "store/sidecar.h"

@@ -3,6 +3,7 @@
 #include "check.h"
 #include "context.h"
 #include "mark.h"
+#include "stop.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "check.h"
 #include "context.h"
+#include "stop.h"
 #include "store/file.h"
 #include "store/sidecar.h"
 #include "store/temporary.h"

@@ -1,6 +1,7 @@
 /* Stopping on the stop signal. A rank learns of it from its handler, from rngckpt_request_stop, or from the plugin's
  * relay. Every so many queries the ranks compare what they know, and rank 0 names the number of queries until the next
  * time, so that all count alike and stop in the same turn. */
+#include "stop.h"
 #include "context.h"
 
 #include "base/deadline.h"

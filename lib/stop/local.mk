@@ -4,4 +4,5 @@ lib_libbase_la_SOURCES += lib/base/plugin_variables.h lib/base/relay_protocol.c 
 lib_libcore_la_SOURCES += \
 	lib/stop/handler.c lib/stop/handler.h \
 	lib/stop/handover.c lib/stop/handover.h \
-	lib/stop/relay_link.c lib/stop/relay_link.h
+	lib/stop/relay_link.c lib/stop/relay_link.h \
+	lib/stop/state.h

@@ -35,7 +35,7 @@ def folder_of(path):
     return path.parts[0] if len(path.parts) > 1 else "."
 
 
-@pytest.mark.parametrize("unit_of", [folder_of])
+@pytest.mark.parametrize("unit_of", [file_of, folder_of])
 def test_there_is_no_circle(unit_of):
     graph = collections.defaultdict(set)
     for user, used in uses():

@@ -23,6 +23,7 @@ from .._base import files
 from .._base.errors import Error
 from .._native.run import policy
 from .._runs import launch
+from .._state.process import mask
 from .._session.logs import Record, Stream
 
 Value = TypeVar("Value")
@@ -50,7 +51,7 @@ class Entry(Generic[Value]):
 
     def __init__(self, *names: object) -> None:
         self._folder = launch.current().folder
-        masked = (launch.mask(_MOMENT.sub("*", str(each))) for each in names)  # type: ignore[attr-defined]
+        masked = (mask(_MOMENT.sub("*", str(each))) for each in names)
         key = ascii([multiprocessing.current_process().name, *masked])
         _turns[self._folder, key] += 1
         key += str(_turns[self._folder, key])
