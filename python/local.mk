@@ -6,9 +6,13 @@ PYTHON_TARGET = case $$file in shim/*) target=$$file ;; *) target=python/$$file 
 	target='$(DESTDIR)$(pkgdatadir)'/$$target
 PYTHON_LIBRARY_LINK = $(DESTDIR)$(pkgdatadir)/python/rngckpt/librngckpt.so.0
 
+# A module that an earlier release left could hide one of this release.
 install-python:
 	for file in $$($(PYTHON_FILES)); do $(PYTHON_TARGET); \
 		$(MKDIR_P) "$${target%/*}" && $(INSTALL_DATA) '$(srcdir)/python'/$$file "$$target" || exit 1; \
+	done
+	cd '$(DESTDIR)$(pkgdatadir)/python' && for file in $$(find rngckpt -name '*.py'); do \
+		test -e '$(abs_srcdir)/python'/$$file || rm -f $$file; \
 	done
 	ln -sfnr '$(DESTDIR)$(libdir)' '$(PYTHON_LIBRARY_LINK)'
 	ln -sfn "$$(readlink '$(PYTHON_LIBRARY_LINK)')/librngckpt.so.0" '$(PYTHON_LIBRARY_LINK)'
