@@ -292,7 +292,7 @@ class Describer:
         return None
 
     def note_code(self, code: types.CodeType) -> str:
-        self.code[key := borders.code_key(code)] = code
+        self.code[(key := borders.code_key(code))] = code
         return key
 
     def _function(self, _index: int, thing: types.FunctionType) -> Node:
