@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import subprocess
 import sys
@@ -89,6 +90,19 @@ class Turns(unittest.TestCase):
         for _ in range(2):
             arm(lambda stack: bool(frames.freeze(stack)))
         frames.variables(sys._getframe())
+        del thing
+        self.assertIsNone(reference())
+
+    def test_a_frame_whose_loop_has_turned_is_freed_without_the_collector(self) -> None:
+        def train(thing: Thing) -> None:
+            for _ in range(2):
+                arm(lambda stack: bool(frames.freeze(stack)))
+
+        gc.disable()
+        self.addCleanup(gc.enable)
+        thing = Thing()
+        reference = weakref.ref(thing)
+        train(thing)
         del thing
         self.assertIsNone(reference())
 
@@ -244,6 +258,14 @@ class SelfTest(unittest.TestCase):
                 with self.subTest(field=field, shift=shift):
                     change = f"m.LAYOUT = m.LAYOUT._replace({field}={offset + shift})"
                     self.assertIn("layout that is not known", self.problem_after(change))
+
+    def test_it_keeps_no_frame_of_its_caller_alive(self) -> None:
+        change = (
+            "import gc; gc.disable()\n"
+            "class Thing:\n def __del__(self): print('freed')\n"
+            "(lambda thing: frames.problem())(Thing())"
+        )
+        self.assertEqual(self.problem_after(change), "freed\nNone\n")
 
     def test_other_interpreters_are_named(self) -> None:
         self.assertIn("is not one of CPython 3.9 to 3.14", self.problem_after("m.VERSION = 3, 15"))

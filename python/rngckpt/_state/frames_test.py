@@ -75,26 +75,30 @@ def _suspended_frame_reads_right() -> bool:
         flag = memory.byte(id(frame) + memory.COPIED_LOCALS)
         if id(frame.f_locals) != memory.namespace(frame).value or (VERSION == (3, 11) and flag.value != 1):
             return False
+    del frame, owner  # a frame that outlives its generator points back to this one
     list(generator)
     return True
 
 
 def _running_frames_read_right() -> bool:
-    caller = sys._getframe()
-
-    def called() -> Iterator[bool]:
-        frame = sys._getframe()
-        if VERSION >= (3, 12):
-            entry = memory.word(memory.base(frame) + memory.PREVIOUS).value
-            # It points to a frame on the C stack, and the fields around it to objects that we know.
-            if not entry or entry & ~1 in (id(frame), id(frame.f_code), id(frame.f_globals), id(called)):
-                yield False
-            if memory.word(entry + memory.PREVIOUS).value != memory.base(caller):
-                yield False
-        yield memory.is_called_from_c(frame)
-
+    """No frame is put in one of its own variables: that cycle would keep the script's frames and their values alive."""
     scope = {"namespace": memory.namespace, "frame": sys._getframe}
-    return next(called()) and eval(_READ_NAMESPACE, scope) == id(scope)
+    return all(map(_is_called_from_c, [None])) and eval(_READ_NAMESPACE, scope) == id(scope)
+
+
+def _is_called_from_c(_: None) -> bool:
+    return _entry_reads_right(sys._getframe(), sys._getframe(1))
+
+
+def _entry_reads_right(frame: FrameType, caller: FrameType) -> bool:
+    if VERSION >= (3, 12):
+        entry = memory.word(memory.base(frame) + memory.PREVIOUS).value
+        # It points to a frame on the C stack, and the fields around it to objects that we know.
+        if not entry or entry & ~1 in (id(frame), id(frame.f_code), id(frame.f_globals), id(_is_called_from_c)):
+            return False
+        if memory.word(entry + memory.PREVIOUS).value != memory.base(caller):
+            return False
+    return memory.is_called_from_c(frame)
 
 
 _READ_NAMESPACE = compile("namespace(frame()).value", __file__, "eval")
