@@ -23,8 +23,8 @@ from .._base import files
 from .._base.errors import Error
 from .._native.run import policy
 from .._runs import launch
-from .._state.process import mask
 from .._session.logs import Record, Stream
+from .._state.process import mask
 
 Value = TypeVar("Value")
 
