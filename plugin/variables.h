@@ -27,6 +27,9 @@
 /* Set for a step whose srun runs under a parallel debugger, which needs each program to be slurmstepd's own child. */
 #define VARIABLE_DEBUGGED "SLURM_RNGCKPT_DEBUGGED"
 
+/* Slurm sets it in a heterogeneous job. */
+#define VARIABLE_HETEROGENEOUS "SLURM_HET_SIZE"
+
 /* A random number, drawn at submit, that tells a job from any other with the same id. */
 #define VARIABLE_TOKEN "SLURM_RNGCKPT_TOKEN"
 

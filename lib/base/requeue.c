@@ -82,6 +82,7 @@ static bool read_line(char *line, const job_t *job, run_t *run)
         return false;
     *run = (run_t){.state = state_of(field, job),
                    .batch = strcmp(field[FIELD_BATCH], "0") != 0,
+                   .heterogeneous = strchr(field[FIELD_NAME], '+') != NULL,
                    .requeueable = strcmp(field[FIELD_REQUEUE], "0") != 0,
                    .preempted = strtol(field[FIELD_PREEMPTED], NULL, 10) > 0,
                    .start = strtol(field[FIELD_START], NULL, 10),
@@ -101,6 +102,33 @@ int run_look_up(const job_t *job, run_t *run, rngckpt_error_t *err)
         found = read_line(strsep(&rest, "\n"), job, run);
     free(output);
     return code || found ? code : error_set(err, RNGCKPT_ERR_IO, "squeue does not list job %s", job->id);
+}
+
+bool run_must_end_steps_first(const run_t *run)
+{
+    char output[512];
+    return run->heterogeneous &&
+           !ask((const char *[]){"squeue", "--version", NULL}, output, sizeof output, &(rngckpt_error_t){0}) &&
+           strstr(output, " 26.05.");
+}
+
+/* Those of srun have a number after the dot, unlike "batch" and "extern". */
+bool run_has_steps(const run_t *run)
+{
+    char output[4096];
+    const char *argv[] = {"squeue", "--noheader", "--all", "--steps", "--format=%i", "--jobs", run->name, NULL};
+    if (ask(argv, output, sizeof output, &(rngckpt_error_t){0}))
+        return false;
+    for (const char *dot = output; (dot = strchr(dot, '.')); dot++)
+        if (dot[1] >= '0' && dot[1] <= '9')
+            return true;
+    return false;
+}
+
+int run_end_script(const run_t *run, rngckpt_error_t *err)
+{
+    char output[512];
+    return ask((const char *[]){"scancel", "--batch", "--signal=TERM", run->name, NULL}, output, sizeof output, err);
 }
 
 int run_requeue(const run_t *run, rngckpt_error_t *err)

@@ -18,6 +18,7 @@ typedef enum {
 typedef struct {
     run_state_t state;
     bool batch;
+    bool heterogeneous;
     bool requeueable;
     bool preempted; /* while it is going: it is in its GraceTime */
     time_t start;
@@ -27,6 +28,14 @@ typedef struct {
 
 /* What has become of this run of the job. */
 int run_look_up(const job_t *job, run_t *run, rngckpt_error_t *err);
+
+/* Slurm 26.05 takes a signal to one step of a heterogeneous job for a signal to the job. So the SIGKILL that srun sends
+ * to its step at a requeue cancels the job. */
+bool run_must_end_steps_first(const run_t *run);
+bool run_has_steps(const run_t *run);
+
+/* Send SIGTERM to the batch script. */
+int run_end_script(const run_t *run, rngckpt_error_t *err);
 
 /* Neither affects a job that has ended since it was looked up. */
 int run_requeue(const run_t *run, rngckpt_error_t *err);

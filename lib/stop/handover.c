@@ -9,6 +9,7 @@
 /* Slurm's signal reaches the nodes at slightly different times, and srun drops unread output when the job ends. */
 #define SECONDS_TO_SETTLE 0.5
 #define SECONDS_BETWEEN_LOOKS 0.25
+#define SECONDS_FOR_STEPS 5.0
 
 static void pause_for(double seconds)
 {
@@ -73,6 +74,19 @@ static int check_due(const handover_t *handover, rngckpt_error_t *err)
     return 0;
 }
 
+static int await_end_of_steps(const run_t *run, rngckpt_error_t *err)
+{
+    deadline_t deadline = deadline_in(SECONDS_FOR_STEPS);
+    if (!run_must_end_steps_first(run))
+        return 0;
+    for (; run_has_steps(run); pause_for(SECONDS_TO_SETTLE))
+        if (!deadline_slice(&deadline))
+            return error_set(err, RNGCKPT_ERR_USAGE,
+                             "Slurm 26.05 cancels a heterogeneous job that is requeued while a step runs");
+    pause_for(SECONDS_TO_SETTLE); /* for srun to end */
+    return 0;
+}
+
 run_state_t handover_requeue(const handover_t *handover)
 {
     rngckpt_error_t err;
@@ -95,7 +109,7 @@ run_state_t handover_requeue(const handover_t *handover)
         if (run.preempted && handover->dir)
             flag_create(handover->dir, &handover->job, FLAG_PREEMPTED, &ignored);
         handover_await_savers(handover, run.end);
-        code = check_due(handover, &err) ? err.code : run_requeue(&run, &err);
+        code = check_due(handover, &err) || await_end_of_steps(&run, &err) ? err.code : run_requeue(&run, &err);
         /* Someone else may have ended or requeued it in the meantime. */
         if (run_look_up(&handover->job, &run, &ignored) && !code)
             return RUN_REQUEUED;

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "helper/arguments.h"
 #include "job_dir.h"
+#include "variables.h"
 
 #include <string.h>
 
@@ -28,6 +29,8 @@ void helper_environment_make(helper_environment_t *environment, const config_t *
     add(environment, HELPER_IDLE_LIMIT, limit);
     add(environment, "RNGCKPT_TIMEOUT", timeout ? timeout : config->timeout);
     add(environment, "SLURM_RESTART_COUNT", lookup(arg, "SLURM_RESTART_COUNT"));
+    add(environment, VARIABLE_HETEROGENEOUS, lookup(arg, VARIABLE_HETEROGENEOUS));
+    add(environment, VARIABLE_SCRIPT_RELAY, lookup(arg, VARIABLE_SCRIPT_RELAY));
     add(environment, "SLURM_CONF", env_text("SLURM_CONF"));
     add(environment, "PATH", SLURM_BINDIR ":/usr/local/bin:/usr/bin:/bin");
 }

@@ -11,6 +11,7 @@
 enum {
     MILLISECONDS_FOR_SCRIPT = 250, /* to get the signal that a step has had */
     MILLISECONDS_FOR_STEPS = 1500, /* to get the signal that the script has passed on */
+    MILLISECONDS_TO_END_SCRIPT = 1000,
     MILLISECONDS_PER_LOOK = 500,
     SECONDS_FOR_STOP_TO_BEGIN = 60
 };
@@ -46,6 +47,19 @@ int stop_requeue(const helper_t *helper)
         return BESIDE_JOB_ENDS;
     flag_create(handover->dir, &handover->job, FLAG_UNFINISHED, &err);
     return BESIDE_UNFINISHED;
+}
+
+/* Where no step may run at the requeue, the script is ended first, and its relay requeues the job. */
+static int requeue_for_step(const helper_t *helper)
+{
+    rngckpt_error_t ignored;
+    run_t run;
+    if (!env_text(VARIABLE_HETEROGENEOUS) || !env_text(VARIABLE_SCRIPT_RELAY) || has_flag(helper, FLAG_IN_CHARGE) ||
+        !has_flag(helper, FLAG_STOPPED) || run_look_up(&helper->handover.job, &run, &ignored) ||
+        run.state != RUN_GOING || !run_must_end_steps_first(&run) || run_end_script(&run, &ignored))
+        return stop_requeue(helper);
+    poll(NULL, 0, MILLISECONDS_TO_END_SCRIPT);
+    return BESIDE_DONE;
 }
 
 static bool acts_for_step(const helper_t *helper)
@@ -106,7 +120,7 @@ int stop_beside_task(const helper_t *helper, const char *rank)
         return end_unsaved(helper);
     if (told && helper->script)
         return stopped ? stop_requeue(helper) : end_script(helper, &end);
-    return stopped && acts_for_step(helper) ? stop_requeue(helper) : BESIDE_DONE;
+    return stopped && acts_for_step(helper) ? requeue_for_step(helper) : BESIDE_DONE;
 }
 
 int stop_beside_script(const helper_t *helper)

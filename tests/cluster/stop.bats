@@ -42,6 +42,29 @@ load stopping
     expect "$(cat 1.out)" listening
 }
 
+# bats test_tags=full
+@test "a heterogeneous job is requeued, and where Slurm would cancel it for a step that goes on, that is said" {
+    work="srun --het-group=0,1 driver listen,-,2000,0,$pace print; echo afterwards"
+    parts=(-n1 -w n1 : -n3 -w n2)
+    sbatch --parsable --rng-ckpt=state/alone --output=alone.out "${parts[@]}" --wrap="$work" >alone.id
+    sbatch --parsable --rng-ckpt=state/busy --output=busy.out "${parts[@]}" \
+        --wrap="[ \$RNGCKPT_RESTART = 0 ] && srun --overlap sleep 300 & $work" >busy.id
+    for name in alone busy; do
+        listening 1 $name.out
+        kill -USR1 "$(job_pids "$(<$name.id)" driver | tail -n 1)"
+    done
+    for name in alone busy; do
+        take $name
+        wait_until job_has_ended "$id"
+        if [[ $name == busy && $(scontrol --version) == *" 26.05."* ]]; then
+            expect "$(job_state "$id" | sort -u) $(count "cannot be requeued" busy.out) $(count "and is requeued" busy.out)" "CANCELLED 1 0"
+        else
+            expect "$(count afterwards $name.out) $(count "and is requeued" $name.out)" "1 1"
+            expect "$(results $name.out)" "$(uninterrupted 4 2000)"
+        fi
+    done
+}
+
 @test "without the plugin, and without the relay, the job is requeued too, whatever squeue says" {
     work="driver listen,-,2000,0,$pace print; echo afterwards"
     export RNGCKPT_SIGNAL=USR2,TERM

@@ -360,6 +360,7 @@ def _saves_often(_options):
     return 0
 
 
+@pytest.mark.full
 def test_the_states_of_overwritten_checkpoints_are_removed_and_those_of_a_renamed_one_stay():
     assert starts.start(_saves_often, Options()) == ([0], [])
     saves = {name.partition(".")[0] for name in os.listdir("job/default.states") if name.endswith(".json")}
