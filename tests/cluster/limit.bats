@@ -8,13 +8,17 @@ load stopping
 # alone NAME [SBATCH OPTION...] SCRIPT: as `start`, with no other option than the flag.
 alone() { sbatch --parsable --rng-ckpt="state/$1" --output="$1.out" "${@:2:$#-2}" --wrap="${*: -1}" >"$1.id"; }
 
-# ends_in SECONDS NAME...: SIGCONT, as after a suspension, has the relays ask for the end at once.
+# ends_in SECONDS NAME...: SIGCONT, as after a suspension, has the relays ask for the end at once. The job "direct"
+# has no step.
 ends_in() {
     for name in "${@:2}"; do
         listening 1 "$name.out"
         scontrol update job "$(<"$name.id")" EndTime="now+$1"
-        scancel --batch --signal=CONT "$(<"$name.id")"
-        scancel --signal=CONT "$(<"$name.id")"
+        if [[ $name == direct ]]; then
+            scancel --batch --signal=CONT "$(<"$name.id")"
+        else
+            scancel --signal=CONT "$(<"$name.id")"
+        fi
     done
 }
 
