@@ -30,7 +30,7 @@ import cases
 import ranks
 from rngckpt._generators.group import Generators
 from rngckpt._torch.data import recording
-from rngckpt.lightning import RNGCheckpoint, _boundary
+from rngckpt.lightning import RNGCheckpoint, _stops
 
 BATCH = 16
 EARLY, LATE = 10, 10_000
@@ -195,7 +195,7 @@ def step_profile(directory: str) -> dict[str, float]:
 
     time_calls("reading and encoding the generators", Generators, "read")
     time_calls("the batch's fingerprint", recording, "fingerprint")
-    time_calls("asking whether to stop", _boundary.Boundary, "_after_batch")
+    time_calls("asking whether to stop", _stops.Stops, "_after_batch")
     time_calls("without rng-ckpt, the generators' own getters", Getters, "on_train_batch_end")
     for callback in (RNGCheckpoint(), Getters()):
         fit(directory, Model(STEP_SECONDS), DataLoader(Stream(), BATCH), [callback], PROFILED_STEPS)

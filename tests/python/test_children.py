@@ -1,6 +1,7 @@
 """A signal to a whole task reaches the processes that it has started. Each start here is a new interpreter."""
 
 import multiprocessing
+import multiprocessing.util
 import os
 import re
 import signal
@@ -99,7 +100,8 @@ def test_only_a_stop_changes_how_a_parent_ends(ending, outcome):
     assert len(list(Path().glob("saved-*"))) == 2 * (ending == "saves")
 
 
-def test_a_shielded_worker_outlives_sigterm_to_its_group_and_is_still_ended_by_its_owner():
+@pytest.mark.parametrize("at_exit", [False, True])
+def test_a_shielded_worker_outlives_sigterm_to_its_group_and_is_still_ended_by_its_owner(at_exit):
     def work(owner, ready):
         signals.shield(owner)
         ready.set()
@@ -110,14 +112,15 @@ def test_a_shielded_worker_outlives_sigterm_to_its_group_and_is_still_ended_by_i
         multiprocessing.current_process().daemon = False
         signal.signal(signal.SIGTERM, lambda *_: None)
         signals.process.this().postpones, context = True, multiprocessing.get_context("fork")
-        worker = context.Process(target=work, args=(os.getpid(), ready := context.Event()))
+        worker = context.Process(target=work, args=(signals.worker_shield(), ready := context.Event()), daemon=True)
         with signals.shielded(True):
             worker.start()
         ready.wait()
         os.killpg(0, signal.SIGTERM)
         worker.join(0.2)
         before = worker.exitcode
-        worker.terminate()
+        signal.alarm(10)
+        multiprocessing.util._exit_function() if at_exit else worker.terminate()
         worker.join(10)
         return before, worker.exitcode
 

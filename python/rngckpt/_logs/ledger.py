@@ -28,8 +28,8 @@ from .._state.process import mask
 
 Value = TypeVar("Value")
 
-# As in the folders that torch and Trainer make up.
-_MOMENT = re.compile(rf"[A-Z][a-z]{{2}}\d\d_\d\d-\d\d-\d\d(_{re.escape(socket.gethostname())})?")
+# A time of day, however long ago, also as in the folders that torch and Trainer make up.
+_MOMENT = re.compile(rf"([A-Z][a-z]{{2}}\d\d_)?[0-2]\d[-_:][0-5]\d[-_:][0-5]\d(_{re.escape(socket.gethostname())})?")
 
 _turns: collections.Counter[tuple[str, str]] = collections.Counter()
 
@@ -46,13 +46,22 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return files.local_path(path) or os.fspath(path)
 
 
-class Entry(Generic[Value]):
-    """`earlier` is what an earlier start has kept, or None."""
+def is_gone(folder: str) -> bool:
+    """As after the job's files have been moved."""
+    return files.local_path(folder) is not None and not os.path.isdir(folder)
 
-    def __init__(self, *names: object) -> None:
+
+def _undated(moment: re.Match[str]) -> str:
+    return "*" if moment[1] else moment[0]
+
+
+class Entry(Generic[Value]):
+    """`earlier` is what an earlier start has kept, or None. A `path` is the first start's already, and not masked."""
+
+    def __init__(self, *names: object, path: str = "") -> None:
         self._folder = launch.current().folder
-        masked = (mask(_MOMENT.sub("*", str(each))) for each in names)
-        key = ascii([multiprocessing.current_process().name, *masked])
+        masked = (_MOMENT.sub("*", mask(_MOMENT.sub(_undated, str(each)))) for each in names)
+        key = ascii([multiprocessing.current_process().name, path, *masked])
         _turns[self._folder, key] += 1
         key += str(_turns[self._folder, key])
         self._path = os.path.join(self._folder, "logs", hashlib.sha256(key.encode()).hexdigest()[:32] + ".json")

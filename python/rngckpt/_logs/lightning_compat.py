@@ -18,7 +18,7 @@ from .._base import files
 from .._base.guard import theirs
 from .._base.patches import Function, wrap_class
 from .._session import logs
-from .ledger import Entry, absolute, is_on
+from .ledger import Entry, absolute, is_gone, is_on
 
 if TYPE_CHECKING:
     from lightning.fabric.loggers import CSVLogger
@@ -36,7 +36,10 @@ def _make(cls: type, original: Function, *args: object, **kwargs: object) -> Non
         bound.apply_defaults()
         names, (folder, *rest) = list(bound.arguments)[:3], list(bound.arguments.values())[:3]
         asked = [absolute(folder), *rest]
-        first = Entry[list[object]](cls.__module__, folder, *rest).first(asked)
+        entry = Entry[list[object]](cls.__module__, folder, *rest)
+        if entry.earlier and is_gone(str(entry.earlier[0])):
+            entry.earlier = None
+        first = entry.first(asked)
         bound.arguments.update((name, old) for name, old, new in zip(names, first, asked) if old != new)
         args, kwargs = (args[0], *bound.args), bound.kwargs
         for cli in filter(None, map(sys.modules.get, ("lightning.pytorch.cli", "pytorch_lightning.cli"))):
@@ -46,7 +49,11 @@ def _make(cls: type, original: Function, *args: object, **kwargs: object) -> Non
 
 def _next_version(original: Function, logger: CSVLogger) -> object:
     version = original(logger)
-    return Entry[int]("version", type(logger), absolute(logger.root_dir)).first(version) if is_on() else version
+    return (
+        Entry[int]("version", type(logger), logger.name, path=absolute(logger.root_dir)).first(version)
+        if is_on()
+        else version
+    )
 
 
 def _save_configuration(
@@ -57,7 +64,7 @@ def _save_configuration(
         original(callback, trainer, *args, **kw)
         return
     path = os.path.join(theirs(lambda: trainer.log_dir) or "", callback.config_filename)  # collective
-    entry = Entry[bool]("configuration", absolute(path))
+    entry = Entry[bool]("configuration", path=absolute(path))
     if entry.first(not os.path.exists(path)) and trainer.is_global_zero:
         Path(path).unlink(missing_ok=True)
     original(callback, trainer, *args, **kw)
@@ -74,7 +81,7 @@ def _open_table(original: Function, table: Table) -> None:
     if path is None:
         original(table)
         return
-    entry = Entry[bool]("table", path)
+    entry = Entry[bool]("table", path=path)
     _streams[table] = entry.stream(functools.partial(_rows, path))
     logs.flush_with(table, type(table).save)
     if entry.earlier is None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from .._base.patches import Function, wrap_class
 from .._session import logs
-from .ledger import Entry, absolute, is_on
+from .ledger import Entry, absolute, is_gone, is_on
 
 if TYPE_CHECKING:
     from tensorboard.compat.proto.event_pb2 import Event
@@ -43,7 +43,7 @@ def _read(folder: str, foreign: list[str]) -> Iterator[logs.Record]:
 @functools.cache
 def _stream_in(folder: str) -> logs.Stream:
     """Other runs may have written there before this one."""
-    entry = Entry[list[str]]("events", folder)
+    entry = Entry[list[str]]("events", path=folder)
     return entry.stream(functools.partial(_read, folder, entry.first(_event_files(folder))))
 
 
@@ -59,6 +59,8 @@ def _open_folder(
         original(writer, log_dir, comment, *args, **kw)
         return
     entry = Entry[str]("summaries", log_dir, comment)
+    if entry.earlier and is_gone(entry.earlier):
+        entry.earlier = None
     is_same = entry.earlier is None or (log_dir and absolute(log_dir) == entry.earlier)
     original(writer, log_dir if is_same else entry.earlier, comment, *args, **kw)
     entry.first(absolute(writer.get_logdir()))

@@ -6,14 +6,11 @@ import contextlib
 import ctypes
 import functools
 import inspect
-import multiprocessing
 import os
 import signal
 import time
-import weakref
 from collections.abc import Callable, Collection, Iterator
-from multiprocessing import forkserver, resource_tracker, spawn
-from multiprocessing.process import BaseProcess
+from multiprocessing import forkserver, popen_fork, resource_tracker, spawn
 from types import FrameType
 from typing import Optional, Union
 
@@ -31,7 +28,6 @@ Handler = Union[Callable[[int, Optional[FrameType]], object], int, None]
 class _State:
     warned_in = 0  # a process id
     blocked: frozenset[int] = frozenset()  # starting multiprocessing's resource tracker undoes the mask itself
-    workers: weakref.WeakSet[BaseProcess] = weakref.WeakSet()
 
 
 @functools.cache
@@ -148,7 +144,10 @@ def is_warned() -> bool:
 
 def worker_shield() -> int | None:
     """If a save is to follow SIGTERM: the argument of `shield` for a worker that starts now."""
-    return os.getpid() if signal.SIGTERM in stop_signals() or process.this().postpones else None
+    if not (signal.SIGTERM in stop_signals() or process.this().postpones):
+        return None
+    wrap_class(popen_fork.Popen, "terminate", _terminate)  # multiprocessing calls this one as Python exits
+    return os.getpid()
 
 
 def shield(owner: int) -> None:
@@ -157,12 +156,10 @@ def shield(owner: int) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
 
 
-def _terminate(original: Function, child: BaseProcess) -> None:
+def _terminate(original: Function, child: popen_fork.Popen) -> None:
     """The owner may also signal its whole group. Only sigqueue marks a signal as meant for the worker."""
-    if child not in _State.workers:
+    if child.returncode is not None or ctypes.CDLL(None).sigqueue(child.pid, signal.SIGTERM, None):
         original(child)
-    elif child.is_alive():
-        ctypes.CDLL(None).sigqueue(child.pid, signal.SIGTERM, None)
 
 
 class _Mask:
@@ -200,12 +197,8 @@ def shielded(calls_shield: bool = False) -> Iterator[None]:
     numbers = {*stop_signals(), *handled} - {signal.SIGTERM}
     calls_shield = calls_shield and worker_shield() is not None
     shield_forkserver()
-    others = set(multiprocessing.active_children())
     with _blocked(numbers | {signal.SIGTERM} if calls_shield else numbers):
         yield
-    if calls_shield:
-        wrap_class(BaseProcess, "terminate", _terminate)
-        _State.workers.update(set(multiprocessing.active_children()) - others)
 
 
 @contextlib.contextmanager

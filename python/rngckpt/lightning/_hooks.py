@@ -13,7 +13,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Collection, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._base.patches import Function, Patches, unpatched
 from ._compat import Loops
@@ -42,10 +42,10 @@ MODULE = "module"
 class Hook(NamedTuple):
     name: str | None = None
     owner: object = None  # a callback, or the module
-    arguments: tuple[Any, ...] = ()
+    arguments: tuple[object, ...] = ()
 
 
-def callbacks(trainer: Trainer) -> dict[str, Any]:
+def callbacks(trainer: Trainer) -> dict[str, Callback]:
     """The callbacks under names that a later run gives them too."""
     seen: collections.Counter[str] = collections.Counter()
     named = {}
@@ -60,7 +60,7 @@ def is_ours(callback: Callback) -> bool:
     return any(cls.__module__ == __package__ for cls in type(callback).__mro__)
 
 
-def listeners(loops: Loops, hook: str) -> dict[str, Any]:
+def listeners(loops: Loops, hook: str) -> dict[str, Callback]:
     """The callbacks and the module, in the order in which `hook` reaches them."""
     named = callbacks(loops.trainer)
     monitoring = (loops.package.callbacks.EarlyStopping, loops.package.callbacks.Checkpoint)
@@ -74,7 +74,7 @@ def after(loops: Loops, hook: str, saver: object) -> list[str]:
     return next((keys[index + 1 :] for index, key in enumerate(keys) if named[key] is saver), [])
 
 
-def users_own(loops: Loops, hook: str, among: Collection[str] | None = None) -> list[Any]:
+def users_own(loops: Loops, hook: str, among: Collection[str] | None = None) -> list[Function]:
     """The implementations of `hook` that come neither with Lightning nor from us."""
     owners = (each for key, each in listeners(loops, hook).items() if among is None or key in among)
     methods = [unpatched(getattr(each, hook)) for each in owners]
@@ -121,7 +121,7 @@ class HookWatcher:
 
     def _call(
         self, name: str, owner: object, is_callback: bool, original: Function, /, *args: object, **kwargs: object
-    ) -> Any:
+    ) -> object:
         if is_callback and args and args[0] is not self._loops.trainer:  # trainers may share a callback
             return original(*args, **kwargs)
         if (id(owner), name) in self._muted or (id(owner), name) in self._silenced:

@@ -11,7 +11,7 @@ import signal
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._base import tree
 from .._base.errors import Error, describe
@@ -30,6 +30,9 @@ from .._session.stores import MANIFEST_FILE, InDirectory
 from .._torch.staging import Stage
 from . import _compat
 
+if TYPE_CHECKING:
+    from transformers import Trainer
+
 _UNFINISHED = "unfinished"
 _FOLDER = "rngckpt.trainer.folder"
 _SETTINGS = """seed data_seed num_train_epochs max_steps per_device_train_batch_size learning_rate
@@ -39,7 +42,7 @@ _SETTINGS = """seed data_seed num_train_epochs max_steps per_device_train_batch_
 _OF_THIS_START = re.compile(r"_.*|.*token|logging_dir|run_name|local_rank|resume_from_checkpoint|distributed_state")
 
 
-def _step_of(directory: Any) -> int:
+def _step_of(directory: str | Path) -> int:
     found = re.fullmatch(r"checkpoint-(\d+)(-again)?", Path(directory).name)
     return int(found[1]) if found else -1
 
@@ -48,7 +51,7 @@ def _is_stock(cls: type) -> bool:
     return cls.__module__.startswith(("transformers.", "rngckpt."))
 
 
-def _traits(trainer: Any, given: str | None, outer: Launch) -> Iterator[Trait]:
+def _traits(trainer: Trainer, given: str | None, outer: Launch) -> Iterator[Trait]:
     arguments = trainer.args
     yield literal("resume_from_checkpoint", given)
     yield literal("world_size", arguments.world_size)
@@ -73,11 +76,11 @@ class Checkpoints:
 
     def __init__(
         self,
-        trainer: Any,
+        trainer: Trainer,
         session: Session,
         policy: Policy,
         snapshot: Callable[[], Snapshot],
-        trial: Any,
+        trial: object,
         patches: Patches,
     ) -> None:
         self.policy, self.run = policy, OwnRun(session, policy, lambda: trainer.state.global_step)
@@ -94,7 +97,7 @@ class Checkpoints:
 
     # ---- Choosing.
 
-    def choose(self, given: Any) -> Any:
+    def choose(self, given: Any) -> object:
         """Collective. A checkpoint in the output folder is what the script takes for its newest, and we know better."""
         self.is_given = bool(given)
         if not self.policy.resumes or self._trial is not None:
@@ -117,7 +120,7 @@ class Checkpoints:
         return own or given
 
     @staticmethod
-    def _means_latest(given: Any, output: Path) -> bool:
+    def _means_latest(given: str | Path, output: Path) -> bool:
         """At a requeue, the command names what was the latest when it was submitted."""
         newest = max(map(_step_of, output.glob("checkpoint-*")), default=-1)
         return _step_of(given) >= newest or os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
