@@ -82,6 +82,12 @@ def hook_loop(
     def report(original: Function, loss: Tensor, *args: object, **kwargs: object) -> None:
         after_step(functools.partial(original, loss, *args, **kwargs), loss)
 
+    def sort_columns() -> None:
+        """They come partly from a set, in another order in each process. Trainer only looks names up in them."""
+        if isinstance(trainer._signature_columns, list):
+            trainer._signature_columns.sort()
+
+    patches.observe(trainer, "_set_signature_columns_if_needed", after=sort_columns)
     patches.wrap(trainer, "_inner_training_loop", loop)
     patches.wrap(trainer, "set_initial_training_values", plan)
     patches.observe(trainer, "_load_callback_state", after=state_loaded)
