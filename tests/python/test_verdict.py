@@ -278,8 +278,7 @@ def stopped(**options):
         (signal.SIGUSR1, 4, 2, {"val_check_interval": 3}),
     ],
 )
-def test_a_stop_goes_on_for_steps_to_compare_and_these_write_no_checkpoint(number, step, beyond, options, monkeypatch):
-    monkeypatch.setattr(resume.World, "tick", classmethod(_tick))
+def test_a_stop_goes_on_for_steps_to_compare_and_these_write_no_checkpoint(number, step, beyond, options):
     first = resume.start(stopped(**options), step, number)
     assert (first.steps, first.status) == (step + beyond, 143 * (number == signal.SIGTERM))
     assert all(torch.load(path)["global_step"] <= step for path in Path().rglob("*.ckpt"))
@@ -292,16 +291,9 @@ class SavingOnException(pl.Callback):
         trainer.save_checkpoint(f"sigterm-{trainer.received_sigterm}.ckpt")
 
 
-def test_a_save_on_the_way_out_of_a_stop_is_of_the_stops_step(monkeypatch):
-    monkeypatch.setattr(resume.World, "tick", classmethod(_tick))
+def test_a_save_on_the_way_out_of_a_stop_is_of_the_stops_step():
     assert resume.start(stopped(callbacks=[SavingOnException()]), 5, signal.SIGTERM).steps == 7
     assert torch.load("sigterm-True.ckpt")["global_step"] == 5
-
-
-def _tick(cls):
-    cls.steps += 1
-    if cls.steps == cls.stop_at:
-        signal.raise_signal(cls.number)
 
 
 # ---- Rehearsing.
