@@ -3,7 +3,6 @@
 The requeue itself needs Slurm, and is tested in tests/cluster/lightning.bats.
 """
 
-import itertools
 import signal
 from pathlib import Path
 
@@ -35,13 +34,13 @@ class Requeueing(LightningEnvironment):
     requeue_signal = signal.SIGUSR1
 
 
-def signalling(hook, armed):
-    """The last rank alone gets the signal."""
-    calls = itertools.count()
+def signalling(hook):
+    """The last rank alone gets the signal, once. The callback holds nothing that differs between the starts."""
 
     def land(_self, trainer, *_):
         wanted = hook != "on_validation_start" or not trainer.sanity_checking
-        if armed and wanted and next(calls) == 0 and trainer.global_rank == trainer.world_size - 1:
+        if wanted and trainer.global_rank == trainer.world_size - 1 and Path("armed").exists():
+            Path("armed").unlink()
             signal.raise_signal(signal.SIGUSR1)
 
     return type("Signalling", (pl.Callback,), {hook: land})()
@@ -50,9 +49,9 @@ def signalling(hook, armed):
 def stop_and_resume(case, hook):
     """Return how many validation batches of its last validation the stopped run had begun."""
 
-    def job(_rank, into, armed=False, checkpoint=None, ours=True):
+    def job(_rank, into, checkpoint=None, ours=True):
         def callbacks(_pl):
-            return [signalling(hook, armed)] + [RNGCheckpoint()] * ours
+            return [signalling(hook)] + [RNGCheckpoint()] * ours
 
         try:
             return cases.train(case, callbacks, Path(into).absolute(), checkpoint, plugins=[Requeueing()])
@@ -60,12 +59,13 @@ def stop_and_resume(case, hook):
             return stop.code
 
     wholes = ranks.run(case.ranks, job, "whole")
-    assert ranks.run(case.ranks, job, "stopped", True, environment=ASK_AFTER_EACH_BATCH) == [0] * case.ranks
+    Path("armed").touch()
+    assert ranks.run(case.ranks, job, "stopped", environment=ASK_AFTER_EACH_BATCH) == [0] * case.ranks
     path = "stopped/hpc_ckpt_1.ckpt"
-    for resumed, whole in zip(ranks.run(case.ranks, job, "resumed", False, path), wholes):
+    for resumed, whole in zip(ranks.run(case.ranks, job, "resumed", path), wholes):
         assert cases.same(resumed, whole)
         assert resumed.warnings == []
-    assert ranks.run(case.ranks, job, "control", False, path, False)[0].digest != wholes[0].digest
+    assert ranks.run(case.ranks, job, "control", path, False)[0].digest != wholes[0].digest
     return torch.load(path)["loops"]["fit_loop"]["epoch_loop.val_loop.batch_progress"]["current"]["ready"]
 
 
