@@ -49,3 +49,9 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def _in_a_directory_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def without_snapshots(monkeypatch):
+    """For a loop that is to go on from its own checkpoint. tests/snapshots has the others."""
+    monkeypatch.setenv("RNGCKPT_RESUME", "never")

@@ -10,6 +10,8 @@ import scripts
 import starts
 from scripts import Options
 
+pytestmark = pytest.mark.usefixtures("without_snapshots")
+
 
 def accelerate(**loading):
     return functools.partial(scripts.accelerate, **loading)

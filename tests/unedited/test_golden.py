@@ -17,6 +17,8 @@ import scripts
 import starts
 from scripts import Options
 
+pytestmark = pytest.mark.usefixtures("without_snapshots")
+
 GOLDEN = Path(__file__).resolve().parents[1] / "golden" / "unedited"
 
 

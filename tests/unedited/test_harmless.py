@@ -19,6 +19,8 @@ import scripts
 import starts
 from scripts import Net, Options, Points
 
+pytestmark = pytest.mark.usefixtures("without_snapshots")
+
 
 def train(model, optimizer, loader=None):
     for batch in loader or DataLoader(Points(12), 4, shuffle=True):

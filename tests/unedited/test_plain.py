@@ -12,6 +12,8 @@ import scripts
 import starts
 from scripts import Options, Training, ending, loaders, plain, rank, validate
 
+pytestmark = pytest.mark.usefixtures("without_snapshots")
+
 
 def shares_a_generator(options):
     training = Training(options).wrapped()

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._base.errors import Error
 from .._runs import launch
+from .._script import home
 from .._torch import children, determinism
 from . import frameworks, hooks
 
@@ -30,5 +31,6 @@ def imported(name: str, at_import: Mapping[str, Any]) -> None:
         with contextlib.suppress(Error):  # a script that trains meets it again, and reports it
             launch.begin(at_import)
             children.install()
+            home.begin()
         determinism.install()
     _INSTALLERS[name.rpartition(".")[2]](sys.modules[name])

@@ -44,6 +44,19 @@ class Board:
             if self.size > 1:
                 self._store.set(key, value)
 
+    def post(self, key: str, value: bytes) -> None:
+        self._set(f"posted/{key}", value)
+
+    def posted(self, key: str) -> bytes | None:
+        with contextlib.suppress(RuntimeError):
+            return bytes(self._store.get(f"posted/{key}")) if self._store.check([f"posted/{key}"]) else None
+        return None
+
+    def agree(self, key: str, number: int | None) -> int | None:
+        """The first number that any rank has given for the key."""
+        found = self.posted(key) if number is None else self._first(f"posted/{key}", b"%d" % number)
+        return int(found) if found else None
+
     def post_save(self, name: str) -> None:
         if name not in self._posted:
             self._posted.append(name)

@@ -94,15 +94,24 @@ def _load(original: Function, archive: Any, *args: Any, **kwargs: Any) -> Any:
 def iterate(original: Function, loader: Any, kind: Any = None) -> Any:
     """`kind` is the subclass of Position for a framework's loader.
 
-    Before there is an optimizer, an epoch matters only for the states that it leaves in persistent workers.
+    Before there is an optimizer, only workers need following: the walk can save any other iterator.
     """
-    persistent = bool(getattr(loader, "persistent_workers", False))
-    batches = tell(lambda loop: loop.iterate(loader, kind) if persistent or loop.models else None, create=persistent)
+    has_workers = bool(getattr(loader, "num_workers", 0))
+    batches = tell(lambda loop: loop.iterate(loader, kind) if has_workers or loop.models else None, create=has_workers)
     return original(loader) if batches is None else batches
 
 
 def _iterate_plain(original: Function, loader: Any) -> Any:
     return original(loader) if compat.has_own_iterator_class(loader) else iterate(original, loader)
+
+
+def _backward(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """A loop may train without an optimizer. From its second backward pass on, each counts as a step."""
+    this = process.this()
+    result = original(*args, **kwargs)
+    if not (this.claimed or (this.loop and this.loop.checks.thread)):
+        tell(lambda loop: loop.checks.watch(), create=True)
+    return result
 
 
 def _group_ends(original: Function, group: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -114,6 +123,7 @@ def _group_ends(original: Function, group: Any = None, *args: Any, **kwargs: Any
 def install(_torch: Any) -> None:
     compat.wrap_archives(_save, _load)
     saving.install(torch)
+    wrap_class(torch.autograd, "backward", _backward)
     wrap_class(torch.optim.Optimizer, "__init__", _optimizer_made)
     wrap_class(torch.optim.Optimizer, "load_state_dict", _optimizer_loads)
     wrap_class(torch.nn.Module, "load_state_dict", _module_loads)

@@ -6,47 +6,71 @@ import inspect
 import itertools
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
+
+from torch.utils.data import DataLoader
 
 from .._torch import compat
 from .._torch.data.source import length
 from .._torch.data.tracked import Position
-from .._torch.data.tracker import Tracker, begun_early
-
-if TYPE_CHECKING:
-    from .loop import Loop
+from .._torch.data.tracker import Tracker, Wrapper, begun_early
+from .training import Training
 
 
-def _signature(loader: Any) -> str:
+def _signature(loader: DataLoader) -> str:
     dataset, sampler = getattr(loader, "dataset", None), getattr(loader, "sampler", None)
     size = length(dataset) if hasattr(type(dataset), "__len__") and not hasattr(type(dataset), "__iter__") else None
     return f"{type(dataset).__name__}{'' if size is None else f'[{size}]'} with {type(sampler).__name__}"
 
 
+class Listener(Protocol):
+    is_busy: bool
+
+    def is_listening(self) -> bool: ...
+
+    def before_fetch(self, fetching: Fetching) -> None: ...
+
+    def on_last_batch(self, position: Position) -> None: ...
+
+
 class Followed:
     """It fills the loop's `loaders`, and keeps none of them alive."""
 
-    def __init__(self, loop: Loop, avoid: Iterable[Any]) -> None:
-        self._loop, self._avoid = loop, avoid
+    def __init__(self, loop: Training, listener: Listener, avoid: Iterable[object]) -> None:
+        self._loop, self._listener, self._avoid = loop, listener, avoid
         self._positions: dict[int, Position] = {}
         self._skips: weakref.WeakKeyDictionary[Any, tuple[Any, int]] = weakref.WeakKeyDictionary()
         self._within: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    def position(self, loader: Any, kind: Any) -> Position:
+    def position(self, loader: DataLoader, kind: type[Position] | None) -> Position:
         if id(loader) not in self._positions:
             name = f"the loader of {_signature(loader)}"
             labels = (name + f" #{number}" * (number > 1) for number in itertools.count(1))
             label = next(each for each in labels if each not in self._loop.loaders)
-            position = (kind or Position)(
-                loader,
-                label,
-                self._loop,
-                self._avoid,
-                inspect.unwrap(type(loader).__iter__) if kind else compat.own_iter(loader),
-            )
-            self._positions[id(loader)] = self._loop.loaders[label] = position
-            weakref.finalize(loader, self._forget, id(loader)).atexit = False  # type: ignore[misc]
+            self._follow((kind or Position).__new__(kind or Position), loader, label)
         return self._positions[id(loader)]
+
+    def _follow(self, position: Position, loader: DataLoader, label: str) -> None:
+        own_iter = compat.own_iter(loader) if type(position) is Position else inspect.unwrap(type(loader).__iter__)
+        position.__init__(loader, label, self._loop, self._avoid, own_iter)  # type: ignore[misc]
+        self._positions[id(loader)] = self._loop.loaders[label] = position
+        weakref.finalize(loader, self._forget, id(loader)).atexit = False  # type: ignore[misc]
+
+    def fetching(self, loader: DataLoader, position: Position, source: Iterator[object]) -> Fetching:
+        return Fetching(self._listener, loader, position, source)
+
+    def positions(self) -> list[Position]:
+        return [each for each in self._loop.loaders.values() if each.loader is not None]
+
+    def position_of(self, loader: object) -> Position | None:
+        return self._positions.get(id(loader))
+
+    def take_up(self, positions: list[tuple[Position, object, str]]) -> None:
+        self._loop.loaders = {}
+        for position, loader, label in positions:
+            if id(loader) not in self._positions:
+                self._follow(position, loader, label)
+            self._loop.loaders[label], position.label = position, label
 
     def _forget(self, key: int) -> None:
         """The collector may call it at any time, so the dictionary is replaced and not changed."""
@@ -55,15 +79,15 @@ class Followed:
 
     # ---- Scripts that find their own way back into an epoch.
 
-    def note_skip(self, rest: Any, whole: Any, count: int) -> None:
+    def note_skip(self, rest: DataLoader, whole: DataLoader, count: int) -> None:
         if type(rest) is type(whole):
             self._skips[rest] = whole, count
 
-    def skipped_from(self, loader: Any) -> tuple[Any, int | None]:
+    def skipped_from(self, loader: DataLoader) -> tuple[Any, int | None]:
         """The loader of which this is the rest, and how many batches it leaves out."""
         return self._skips.get(loader, (loader, None))
 
-    def note_own_state(self, loader: Any, within_epoch: bool) -> None:
+    def note_own_state(self, loader: DataLoader, within_epoch: bool) -> None:
         (self._within.add if within_epoch else self._within.discard)(loader)
         if tracker := self._tracker(loader):
             tracker.reset()
@@ -74,11 +98,11 @@ class Followed:
         self._within.discard(position.tracker.loader)
         return found
 
-    def _tracker(self, loader: Any) -> Tracker | None:
+    def _tracker(self, loader: DataLoader) -> Tracker | None:
         trackers = (each.tracker for each in self._positions.values() if each.tracker.loader is loader)
         return next(trackers, begun_early.get(loader))
 
-    def begin_early(self, loader: Any) -> None:
+    def begin_early(self, loader: DataLoader) -> None:
         tracker = self._tracker(loader)
         if tracker is None:
             tracker = begun_early[loader] = Tracker(
@@ -87,10 +111,10 @@ class Followed:
         tracker.begin_early()
 
 
-class Fetching:
+class Fetching(Wrapper):
     """The iterator that the script gets. A resume may change its `source` once the script has skipped its batches."""
 
-    def __init__(self, loop: Loop, loader: Any, position: Position, source: Iterator[Any]) -> None:
+    def __init__(self, loop: Listener, loader: DataLoader, position: Position, source: Iterator[Any]) -> None:
         self.position, self.source = position, source
         self.calls = 0
         self.is_over = False
@@ -112,7 +136,7 @@ class Fetching:
             loop.is_busy = False
             if not self.is_over:
                 self.is_over = True
-                loop.handle(lambda _: loop.epoch_ended(self.position))
+                loop.on_last_batch(self.position)
             raise
         finally:
             loop.is_busy = False

@@ -8,60 +8,34 @@ import gc
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.optim import Optimizer
+from torch.utils.data import DataLoader
 
+from .._base import tensors
 from .._base.errors import Error, say
 from .._base.risks import Reason
 from .._base.versions import note_untested
-from .._generators import registry
-from .._generators.group import Generators
 from .._native import process
-from .._native.context import Context
 from .._native.run import policy
-from .._session.part import Captured, Part, Transaction
+from .._session.part import Transaction
 from .._session.session import AT_RESUME
-from .._session.snapshot import Snapshot
 from .._state import variables
-from .._state.changes import Reach
 from .._torch.checks import Checks
 from .._torch.data.tracked import Position
-from .._torch.ranks import Ranks, default_group
-from .._torch.tracking import Tracking
-from . import models, place, script, tokens
+from .._torch.ranks import default_group
+from . import place, tokens
 from .board import Board
 from .loaders import Fetching, Followed
-from .models import FoundModel, Replica
+from .models import Replica
 from .notes import Notes
 from .resume import Resume
+from .snapshots import Snapshots
 from .tokens import Token
-
-_SEARCHES = 64  # for the models of new optimizers; a script may make one in each step
-
-
-class _Carried:
-    """The saved position of a loader that this process has yet to iterate."""
-
-    def __init__(self, saved: Captured[Any]) -> None:
-        self._saved = saved
-
-    def capture(self) -> Captured[Any]:
-        return self._saved
-
-    def restore(self, saved: Captured[Any], transaction: Transaction) -> None:
-        self._saved = saved
-
-
-class _Modules:
-    """The loop's modules at the time of asking."""
-
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
-
-    def __iter__(self) -> Iterator[Any]:
-        return (each.module for each in self._loop.models)
+from .training import Modules, Training
 
 
 class _Steps(Checks):
@@ -73,58 +47,47 @@ class _Steps(Checks):
         super().__init__(loop, lambda: loop.models, batch)
         self._loop = loop
 
-    def join_step(self) -> None:
-        """Fingerprints have come to be wanted after this step's backward pass."""
-        self._had_backward = self.following
-
-    def before_backward(self, loss: Any) -> None:
+    def before_backward(self, loss: object) -> None:
         if self._loop.is_here():
             self._loop.before_backward()
             super().before_backward(loss)
+            if not self._loop.has_optimizer:
+                self.flush()
+                self.following = self.following and self._loop.end_step()
+                self._loop.after_step(None)
 
-    def before_step(self, optimizer: Any) -> None:
+    def before_step(self, optimizer: Optimizer) -> None:
         if self._loop.is_here() and optimizer in self.known:
             self._loop.before_step()
             if self.following or any(each.awaits_first_step for each in self._loop.models):
                 super().before_step(optimizer)
 
-    def after_step(self, optimizer: Any) -> None:
+    def after_step(self, optimizer: Optimizer) -> None:
         if self._loop.is_here() and optimizer in self.known:
             super().after_step(optimizer)
             self._loop.after_step(optimizer)
 
 
-class Loop(Tracking):
-    checks: _Steps
-    models: list[FoundModel]  # type: ignore[assignment]
-    board: Board
+class Loop(Training):
     notes: Notes
+    snapshots: Snapshots
 
     def __init__(self) -> None:
-        super().__init__("rngckpt.pytorch.track", ranks=Ranks(tasks=False))
-        self.reach = Reach.OBJECTS
+        super().__init__()
         self.is_busy = False  # in code of ours, or in a loader's
-        self.step = 0  # as the script would count, through resumes too
-        self.steps_done = 0  # by any optimizer, in this process
-        self.passes = 0  # backward, since the last of those
-        self.has_trained = False
-        self.first_seed = torch.initial_seed()
-        self.replicas: list[Replica] = []
-        self.training: set[str] = set()  # the labels of the loaders that steps are made on
-        self.due: dict[str, Captured[Any]] = {}  # restored positions, by label, until their loaders are iterated
-        self.epochs: dict[str, int | None] = {}  # the script's own number, as it last began each loader
-        self.followed = Followed(self, _Modules(self))
+        self.followed = Followed(self, self, Modules(self))
         self.checks = _Steps(self, self._batches)
         self._pid, self._thread = os.getpid(), threading.get_ident()
         self._resume: Resume | None = None
-        self._resumes = self._searches = 0
-        self._known: Generators | None = None
+        self._resumes = 0
+        self._awaits_snapshot: bool | None = None
         self._stepped: weakref.WeakSet[Any] = weakref.WeakSet()
         self._in_round: set[int] = set()
         self._had_backward = self._has_fetched = self._is_closed = False
         self._fetched: Position | None = None
         with self.guard:
             self.policy = policy()
+            self.snapshots = Snapshots(self, self, self.policy)
             self._join_group()
         atexit.register(self.leave_group)
 
@@ -148,6 +111,9 @@ class Loop(Tracking):
             self.is_busy = False
         return None
 
+    def release(self) -> None:
+        self.is_busy = False
+
     def _join_group(self) -> None:
         if "board" not in vars(self) or self.board.group is not default_group():
             habits = self.notes.habits if "notes" in vars(self) else {}
@@ -156,9 +122,6 @@ class Loop(Tracking):
             self.notes.habits = habits
             if self.board.size > 1:
                 self.context()  # on every rank alike, since each counts its groups
-
-    def context(self) -> Context:
-        return self.ranks.context()
 
     def leave_group(self) -> None:
         """Also at the program's end. torch's store must be able to close."""
@@ -177,6 +140,8 @@ class Loop(Tracking):
     def close(self) -> None:
         """A framework, or the program itself, takes over."""
         self.checks.close()
+        if "snapshots" in vars(self):
+            self.snapshots.turn_off(None)
         for model in self.models:
             model.close()
         for replica in self.replicas:
@@ -187,69 +152,18 @@ class Loop(Tracking):
 
     # ---- Models.
 
-    def adopt(self, optimizer: Any) -> None:
-        parameters = models.parameters_of(optimizer)
-        if not self.models:
-            self.first_seed = self.first_seed if self.has_trained else torch.initial_seed()
-        held = {id(each) for model in self.models for each in model.parameters().values()}
-        new = [each for each in parameters if id(each) not in held]
-        is_model = any(isinstance(each, torch.nn.Parameter) for each in new)
-        if new and (is_model or not self.has_trained) and self._searches < _SEARCHES:
-            self._searches += 1
-            roots = models.outermost(new) if is_model else []
-            held = {id(each) for root in roots for each in root.parameters()}
-            if (loose := [each for each in new if id(each) not in held]) and (roots or not self.has_trained):
-                roots.append(models.holder_of(loose))
-            self.models = [*self.models, *(FoundModel(root, self.replicas) for root in roots)]
-            if roots:
-                self.note_start()
-        own = set(map(id, parameters))
-        for model in (each for each in self.models if not own.isdisjoint(map(id, each.parameters().values()))):
-            model.users.add(optimizer)
-            self.checks.known.add(optimizer)
-            self.checks.watch()
-            self._known = None
-            weakref.finalize(optimizer, self._drop_unused).atexit = False  # type: ignore[misc]
+    def adopt(self, optimizer: Optimizer) -> None:
+        super().adopt(optimizer)
         self.weights_loaded()
 
-    def _drop_unused(self) -> None:
-        for model in (each for each in self.models if not list(each.users)):
-            model.close()
-        self.models = [each for each in self.models if list(each.users)]
-        self._known = None
-        self.hand_out_objects()
-        self.checks.forget_generators()
-
-    def add_ddp(self, ddp: Any) -> None:
+    def add_ddp(self, ddp: torch.nn.parallel.DistributedDataParallel) -> None:
         self.replicas.append(Replica(ddp, self.replicas.remove))
         if self._resume:
             self._resume.rebuild_buckets()
 
-    def named_models(self) -> dict[str, FoundModel]:
-        return {f"model {index}": each for index, each in enumerate(self.models)}
-
-    def _generators(self) -> Generators:
-        roots = {f"model{index or ''}": each.module for index, each in enumerate(self.models)}
-        self._known = Generators(roots | script.generators(), list(registry.registered.values()))
-        return self._known
-
-    def known_generators(self) -> Generators:
-        """Without a new search."""
-        return self._known or self.generators()
-
-    def snapshot(self, with_modes: bool) -> Snapshot:
-        for model in self.models:
-            model.with_modes = with_modes
-        if self.objects:  # a loop without a loader is met again only at its load, before it has made all its objects
-            self.objects.reach = Reach.OBJECTS if self.training or self.loaders else Reach.NOTHING
-        parts: dict[str, Part] = {**self.named_models(), **self.loaders}
-        snapshot = Snapshot(self.generators(), parts | {label: _Carried(each) for label, each in self.due.items()})
-        snapshot.risks += [risk for each in self.replicas for risk in each.buckets.risks]
-        return snapshot
-
     # ---- Saves and loads.
 
-    def token_for(self, thing: Any) -> bytes | None:
+    def token_for(self, thing: object) -> bytes | None:
         """If it is a checkpoint of this loop."""
         if not (self.has_trained or self._resume):
             return None
@@ -259,6 +173,7 @@ class Loop(Tracking):
         keys = (key for each in parts if isinstance(each, dict) for key, item in each.items() if torch.is_tensor(item))
         if not (has_optimizer or any(isinstance(key, str) and key.endswith(ends) for key in keys)):
             return None
+        self.snapshots.wish()
         if self._resume:
             return self._resume.token and self._resume.token.text
         return self.notes.save(has_optimizer)
@@ -266,10 +181,11 @@ class Loop(Tracking):
     def save_together(self, seconds: float, directory: str | None = None) -> None:
         """A rank with a fault says that it will not come."""
         is_able = not self.guard.fault
+        self.snapshots.wish()
         if self.has_trained and not self._resume:
             self.handle(lambda _: self.notes.save_together(seconds, directory, is_able), despite_fault=True)
 
-    def optimizer_loaded(self, optimizer: Any, token: Token | None) -> None:
+    def optimizer_loaded(self, optimizer: Optimizer | None, token: Token | None) -> None:
         """One that has made steps here goes back to a checkpoint, which is no resume."""
         is_new = (
             not self.has_trained
@@ -289,7 +205,11 @@ class Loop(Tracking):
     def weights_loaded(self) -> None:
         """Weights alone are a resume only for the command that saved them."""
         token = tokens.take_of_weights() if self.models else None
-        if token and not (self.has_trained or self._resume) and Resume(self, token, 0).is_of_this_command():
+        if (
+            token
+            and not (self.has_trained or self._resume)
+            and Resume(self, self.notes, self.followed, token, 0).is_of_this_command()
+        ):
             self._begin_resume(token)
         elif self._resume:
             self._resume.loaded()
@@ -299,7 +219,7 @@ class Loop(Tracking):
         return None if text is None else Token(text)
 
     def _begin_resume(self, token: Token | None) -> None:
-        self._resume = Resume(self, token, self._resumes)
+        self._resume = Resume(self, self.notes, self.followed, token, self._resumes)
         if token:
             self.board.offer(self._resumes, token.text)
         self._resume.loaded()
@@ -317,14 +237,7 @@ class Loop(Tracking):
 
     # ---- Loaders.
 
-    def open_training_loaders(self) -> list[Position]:
-        return [
-            each
-            for label, each in self.loaders.items()
-            if each.is_open and (label in self.training or not self.has_trained)
-        ]
-
-    def iterate(self, loader: Any, kind: Any) -> Fetching | None:
+    def iterate(self, loader: DataLoader, kind: type[Position] | None) -> Fetching | None:
         whole, skipped = self.followed.skipped_from(loader)
         position = self.followed.position(whole, kind)
         self.epochs[position.label] = variables.loop_count()
@@ -370,7 +283,10 @@ class Loop(Tracking):
             if fetching.calls > 1 and fetching.position.is_collective and self.notes.looks_out:
                 self.handle(lambda _: self.notes.fetches_ahead(is_first))
 
-    def epoch_ended(self, position: Position) -> None:
+    def on_last_batch(self, position: Position) -> None:
+        self.handle(lambda _: self._epoch_ended(position))
+
+    def _epoch_ended(self, position: Position) -> None:
         self._fetched = None if self._fetched is position else self._fetched
         self._has_fetched &= position.label not in self.training
         if self._resume:
@@ -398,29 +314,46 @@ class Loop(Tracking):
         if is_first and self.ranks.is_first():
             note_untested()
         self.epoch_begins()
+        if self._goes_on_from_snapshot():
+            self._resume = None
         if self._resume:
             self._conclude(is_training=True)
             return
         for meeting in (f"check/{self._resumes}", *(f"buckets/{self._resumes}/{n}" for n in range(len(self.replicas)))):
             self.board.abstain(meeting)
-        if os.environ.get("SLURM_RESTART_COUNT", "0") != "0" and self.ranks.is_first() and self.policy.asked:
-            say(
-                "this job was requeued and is starting from nothing: the script has loaded no checkpoint; "
-                "make it load its last one"
-            )
+        if (
+            os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+            and self.ranks.is_first()
+            and self.policy.asked
+            and not self._awaits_snapshot
+        ):
+            say("this job was requeued and is starting from nothing: it has no snapshot, and loaded no checkpoint")
+
+    def _goes_on_from_snapshot(self) -> bool:
+        """Only as the process's first training begins."""
+        if self._awaits_snapshot is not None:
+            return False
+        self._awaits_snapshot = False
+        self._awaits_snapshot = self.snapshots.prepare(self._resume.step() if self._resume else None)
+        return self._awaits_snapshot
 
     def before_step(self) -> None:
         if self._had_backward and self.guard.fault is None and "notes" in vars(self) and self.notes.is_poll_due():
             self.handle(lambda _: self.notes.poll())
 
-    def after_step(self, optimizer: Any) -> None:
+    def after_step(self, optimizer: Optimizer | None) -> None:
         """torch.distributed.checkpoint makes a step with a rate of 0, only to have the optimizer create its state."""
+        if optimizer is None:
+            self.handle(lambda _: self._goes_on_from_snapshot(), despite_fault=True)
+            self.step += 1
+            self._tell_snapshots()
+            return
         if not self._had_backward and not any(group.get("lr", 1) for group in optimizer.param_groups):
             return
         if not self.has_trained or self._resume:  # the gradients come from torch.autograd.grad
             self.handle(lambda _: self._begin_training(), despite_fault=True)
         if optimizer not in self._stepped:
-            if len(self.models) > 1 and self._stepped and self._searches < _SEARCHES:
+            if len(self.models) > 1 and self._stepped and self.may_search():
                 gc.collect()  # an earlier model must not be in the next checkpoint only because it is in a cycle
             self._stepped.add(optimizer)
         if not self._in_round or id(optimizer) in self._in_round:
@@ -434,3 +367,26 @@ class Loop(Tracking):
             replica.buckets.poll()
         if not self.training and self.guard.fault is None and "notes" in vars(self) and self.notes.looks_out:
             self.handle(lambda _: self.notes.remember())
+        self._tell_snapshots()
+
+    # ---- Snapshots.
+
+    def _tell_snapshots(self) -> None:
+        if self.guard.fault is None and self.snapshots.is_on and "board" in vars(self):
+            self.handle(lambda _: None if tensors.is_capturing() else self.snapshots.after_step())
+
+    def belongings(self) -> dict[str, Any]:
+        return super().belongings() | {
+            "loaders": self.followed.positions(),
+            "stepped": [(each, id(each) in self._in_round) for each in self._stepped],
+            "saves": (dict(self.notes.habits), list(self.notes.made)),
+            "has fetched": self._has_fetched,
+        }
+
+    def take_back(self, belongings: dict[str, Any]) -> None:
+        super().take_back(belongings)
+        self._stepped = weakref.WeakSet(each for each, _ in belongings["stepped"])
+        self._in_round = {id(each) for each, is_in_round in belongings["stepped"] if is_in_round}
+        self.notes, self._fetched, self._has_fetched = Notes(self), None, belongings["has fetched"]
+        self.notes.habits = belongings["saves"][0]
+        self.notes.made.extend(belongings["saves"][1])

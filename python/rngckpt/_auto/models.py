@@ -58,6 +58,7 @@ class Replica:
 
     def __init__(self, ddp: Any, on_end: Callable[[Replica], None]) -> None:
         self.buckets = BucketLayout(weakref.proxy(ddp))
+        self.ddp = weakref.ref(ddp)
         self.size: int = ddp.process_group.size()
         self.synced = {id(layer) for layer in ddp.module.modules() if ddp.broadcast_buffers}
         weakref.finalize(ddp, on_end, self).atexit = False  # type: ignore[misc]

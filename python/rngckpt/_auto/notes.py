@@ -14,7 +14,7 @@ import copy
 import dataclasses
 import os
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -30,14 +30,13 @@ from .._session.stores import InDirectory, InText, write_manifest
 from .._torch.data.tracked import Position
 from . import place
 from .place import Habits, Later, Place
-
-if TYPE_CHECKING:
-    from .loop import Loop
+from .training import Training
 
 _LAG = 12  # steps by which a rank may be ahead of the one that saves
 _POLL_STEPS, _POLL_SECONDS = 4, 0.04
 _FREE_SECONDS, _SHARE = 5.0, 0.01  # of the time that may go into notes which no save may need
 _HEAD = 8192  # bytes of a manifest, which have its id
+_REMEMBERED = 4096
 _MOST_NAMES = 4  # manifests of one step that are kept up to date
 
 
@@ -63,7 +62,7 @@ class Moment(NamedTuple):
 
 
 class Notes:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Training) -> None:
         self.habits: Habits = {}
         self.looks_out = loop.board.size > 1  # for saves that other ranks make alone
         self._loop, self._board = loop, loop.board
@@ -78,7 +77,7 @@ class Notes:
         self._is_eager = loop.policy.rehearsal
         self._meetings = collections.Counter[str]()
         self._meets = True
-        self._runs: set[str] = set()  # what the ids of this process's manifests begin with
+        self.made: collections.deque[str] = collections.deque(maxlen=_REMEMBERED)  # the ids of this run's saves
 
     # ---- Taking the states.
 
@@ -238,10 +237,11 @@ class Notes:
             if not self._write(record, snapshot, self._digests(snapshot, where), share=True):
                 return None
         self._board.post_save(record.name)
+        self.made.append(record.name)
         return context.confirm_apart().encode()
 
     def has_made(self, token: bytes) -> bool:
-        return any(each.encode() in token[:_HEAD] for each in (self._board.nonce, *self._runs))
+        return any(each.encode() in token[:_HEAD] for each in (self._board.nonce, *(f'"{made}"' for made in self.made)))
 
     def _save_manifest(self, record: Record, store: InText | InDirectory) -> bytes | None:
         self._enter(place.SAVE)
@@ -251,7 +251,7 @@ class Notes:
             self._loop.context().settle_apart(record.name, False)
         record.manifests.append(self._loop.context().last_save())
         record.is_saved, record.has_share = True, False
-        self._runs.add(record.manifests[-1].partition("-")[0])
+        self.made.append(record.manifests[-1])
         return store.text.encode()
 
     def save_together(self, seconds: float, directory: str | None, is_able: bool) -> None:
@@ -304,6 +304,7 @@ class Notes:
             self.expect_saves()
         if record and not record.is_saved:
             record.is_saved = True
+            self.made.append(name)
             if self._loop.context().last_save() == name:
                 self._loop.context().confirm_apart()
 

@@ -9,9 +9,10 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from torch.utils.data import DataLoader
 
 from .._base import tree
 from .._base.errors import Error, say
@@ -28,12 +29,11 @@ from .._torch import objects
 from .._torch.data.source import length
 from .._torch.data.tracked import Position
 from . import place, script
-from .loaders import Fetching
+from .loaders import Fetching, Followed
+from .notes import Notes
 from .place import Place
 from .tokens import Token
-
-if TYPE_CHECKING:
-    from .loop import Loop
+from .training import Training
 
 _SECONDS_WITH_DDP = 300.0  # where the ranks are bound to wait for each other anyway
 _SECONDS_WITHOUT = 10.0
@@ -57,10 +57,10 @@ _ADVICE = {
 class Resume:
     """`token` is None for a checkpoint that has none. `number` counts this process's resumes."""
 
-    def __init__(self, loop: Loop, token: Token | None, number: int) -> None:
+    def __init__(self, loop: Training, notes: Notes, followed: Followed, token: Token | None, number: int) -> None:
         self.token = token
         self.switches: dict[str, tuple[int, Callable[[Fetching], None]]] = {}  # by label: at which call, and what
-        self._loop, self._number = loop, number
+        self._loop, self._notes, self._followed, self._number = loop, notes, followed, number
         self._context: Context | None = None
         self._saved: Saved | None = None
         self._place: Place | None = None
@@ -108,7 +108,7 @@ class Resume:
         else:
             self._set_early(saved, where)
         if where["later"]:
-            loop.notes.expect_saves()
+            self._notes.expect_saves()
 
     def _is_seeded_anew(self, where: Place, then: int, now: int) -> bool:
         """Another command with a seed of its own is another run. torch's own seeds are longer than people's."""
@@ -134,6 +134,10 @@ class Resume:
         )
         generators.write(early)
         self._at_load, self._seed_at_load = generators.read(), torch.initial_seed()
+
+    def step(self) -> int:
+        self._read()
+        return self._step or 0
 
     def loaded(self) -> None:
         """The script has loaded a model or an optimizer."""
@@ -254,7 +258,7 @@ class Resume:
         self._arrive(keep)
         self._loop.due.pop(position.label, None)
         self._found += risks
-        self._loop.notes.resumed_at(position.label)
+        self._notes.resumed_at(position.label)
 
     def _take_up(self, part: Captured[Any], told: States, fetching: Fetching) -> None:
         """Within an epoch. The first loader to get there brings the models and the generators."""
@@ -288,11 +292,11 @@ class Resume:
             self.rebuild_buckets()
         return self._has_agreed
 
-    def iterate(self, loader: Any, position: Position, skipped: int | None) -> Fetching | None:
+    def iterate(self, loader: DataLoader, position: Position, skipped: int | None) -> Fetching | None:
         """None leaves the epoch to the loop. `skipped` is how many batches the script has asked to leave out."""
         self._read()
         where, loop, label = self._place, self._loop, position.label
-        takes_up = loop.followed.takes_up_own_state(position)
+        takes_up = self._followed.takes_up_own_state(position)
         if where and not where["entry"] and torch.initial_seed() != self._seed_at_load:  # the saved run had ended
             self._is_seeded_anew(where, where["seed"], torch.initial_seed())
         if not (where and self._saved) or (label != where["entry"] and label not in where["training"]):
@@ -309,7 +313,7 @@ class Resume:
             if (takes_up and not calls) or skipped not in (None, 0, calls):
                 return self._unrestored(loader, position, skipped)
             self._enter(position, part, told)
-            fetching = Fetching(loop, loader, position, position.iterate(goes_on=False))
+            fetching = self._followed.fetching(loader, position, position.iterate(goes_on=False))
             if where["later"]:
                 if takes_up or skipped is not None:
                     self._skip(fetching, calls, where["later"]["ahead"])
@@ -319,23 +323,23 @@ class Resume:
             if where["entry"] or self._is_done or (self._arrived and loop.open_training_loaders()):
                 return None
             self._enter(position, part, told)
-            return Fetching(loop, loader, position, position.iterate(goes_on=False))
+            return self._followed.fetching(loader, position, position.iterate(goes_on=False))
         take_up = functools.partial(self._take_up, part, told)
         if takes_up or skipped == used:
-            take_up(fetching := Fetching(loop, loader, position, iter(())))
+            take_up(fetching := self._followed.fetching(loader, position, iter(())))
             fetching.calls = used
             return fetching
         if skipped:
             return self._unrestored(loader, position, skipped)
         if used == length(position.loader):  # the script may go through this epoch once more, or begin the next
             self._enter(position, part, told)
-        fetching = Fetching(loop, loader, position, position.iterate(goes_on=False))
+        fetching = self._followed.fetching(loader, position, position.iterate(goes_on=False))
         self.switches[label] = used + 1, take_up
         return fetching
 
-    def _unrestored(self, loader: Any, position: Position, skipped: int | None) -> Fetching | None:
+    def _unrestored(self, loader: DataLoader, position: Position, skipped: int | None) -> Fetching | None:
         """The script goes through the rest of an epoch which the saved run had left behind."""
-        return None if skipped else Fetching(self._loop, loader, position, position.iterate())
+        return None if skipped else self._followed.fetching(loader, position, position.iterate())
 
     def _skip(self, fetching: Fetching, calls: int, ahead: States) -> None:
         fetching.calls = theirs(sum, (1 for _ in itertools.islice(fetching.source, max(calls - 1, 0))))
@@ -379,7 +383,7 @@ class Resume:
             with loop.guard:
                 first = saved and saved.parts and saved.parts.get("model 0")
                 risks += objects.forgotten(loop.objects, first) if first and loop.objects else []
-            loop.notes.habits, loop.training = where["habits"], loop.training | set(where["training"])
+            self._notes.habits, loop.training = where["habits"], loop.training | set(where["training"])
         if is_training and not board.meet(meeting, _SECONDS_WITH_DDP if loop.replicas else _SECONDS_WITHOUT):
             if loop.ranks.is_first():
                 say(f"resumed from step {self._step or 0}: unchecked (the ranks did not begin training together)")

@@ -13,7 +13,7 @@ import sys
 import types
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from . import sums, tensors
 
@@ -21,6 +21,13 @@ SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 CONTAINERS = (list, tuple, set, frozenset, collections.deque, dict)
 
 _MAX_DEPTH = 12
+
+Result = TypeVar("Result")
+
+
+def per_class(function: Callable[[type], Result]) -> Callable[[type], Result]:
+    """Remembers the answers for the latest classes."""
+    return functools.lru_cache(4096)(function)
 
 
 @functools.cache
@@ -41,12 +48,10 @@ def is_record_class(cls: Any) -> bool:
     return simple and not is_layer and (dataclasses.is_dataclass(cls) or not is_installed(cls.__module__))
 
 
-def _slots(cls: type) -> dict[str, Any]:
+@per_class
+def slots(cls: type) -> dict[str, Any]:
     own = (vars(base) for base in cls.__mro__ if "__slots__" in vars(base))
     return {name: each for names in own for name, each in names.items() if type(each) is types.MemberDescriptorType}
-
-
-slots: Callable[[type], dict[str, Any]] = functools.lru_cache(1024)(_slots)
 
 
 def attributes(thing: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .._base import sums
+from .._base import plain, sums
 from .._base.risks import Reason, Risk
 from .._state import describe, graph
 from .._state.walk import REPORTERS, Scope, Walk
@@ -31,7 +31,7 @@ def _stored_by(function: object, only_sums: bool) -> Iterator[str]:
                 yield step.argval
 
 
-@functools.lru_cache(1024)
+@plain.per_class
 def told_epochs(cls: type) -> frozenset[str]:
     """The attributes that `set_epoch` sets."""
     return frozenset(
@@ -39,7 +39,7 @@ def told_epochs(cls: type) -> frozenset[str]:
     )
 
 
-@functools.lru_cache(1024)
+@plain.per_class
 def counters_of(cls: type) -> frozenset[str]:
     """Integers from which an order may be derived: those, what a method counts up, and the seed of torch's sampler."""
     methods = (each for base in cls.__mro__ for each in vars(base).values() if type(each) is types.FunctionType)

@@ -43,6 +43,9 @@ _process = _Process()
 _inherited: list[_Process] = []  # a forked child must not tear down gloo groups whose threads it lacks
 
 
+on_claim: list[Callable[[], None]] = []  # called once, as a framework takes over
+
+
 def this() -> _Process:
     global _process
     if _process.pid != os.getpid():
@@ -57,6 +60,8 @@ def claim() -> None:
     loop, process.loop, process.claimed = process.loop, None, True
     if loop:
         loop.close()
+    while on_claim:
+        on_claim.pop()()
 
 
 def is_child() -> bool:

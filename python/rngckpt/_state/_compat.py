@@ -22,7 +22,7 @@ def _torch() -> Any:
 
 def plain_tensors() -> contextlib.AbstractContextManager[object]:
     """In the block, no subclass of Tensor and no mode runs code of its own."""
-    return _torch()._C.DisableTorchFunction() if "torch" in sys.modules else contextlib.nullcontext()  # type: ignore[no-any-return]
+    return _torch()._C.DisableTorchFunction() if "torch" in sys.modules else contextlib.nullcontext()
 
 
 def is_wrapper(tensor: torch.Tensor) -> bool:
@@ -35,7 +35,6 @@ def is_empty_shell(tensor: torch.Tensor) -> bool:
 
 
 def has_memory(tensor: torch.Tensor) -> bool:
-    """It raises for an output that a CUDA graph has overwritten."""
     is_odd = tensor.is_quantized or tensor.is_nested or is_wrapper(tensor) or is_empty_shell(tensor)
     return not is_odd and tensor.layout == _torch().strided and tensors.has_address(tensor)
 

@@ -65,8 +65,21 @@ class Block:
     def digest(self) -> str:
         return sums.digest_of_pieces(self.pieces())
 
+    def read_digest(self) -> None:
+        """Threads may call it side by side, which a cached property does not allow before Python 3.12."""
+        if "digest" not in vars(self):
+            vars(self)["digest"] = sums.digest_of_pieces(self.pieces())
+
     def copy(self) -> bytes:
         return b"".join(self.pieces())
+
+
+class Copy(Block):
+    def __init__(self, data: bytes) -> None:
+        self._data, self.size = data, len(data)
+
+    def pieces(self) -> Iterator[Bytes]:
+        yield self._data
 
 
 class Memory(Block):
@@ -80,7 +93,7 @@ class Memory(Block):
     @classmethod
     def of_tensor(cls, tensor: torch.Tensor) -> Memory:
         storage = tensor.untyped_storage()
-        return cls(storage, storage.data_ptr(), storage.nbytes(), "cpu" if tensor.is_cpu else str(storage.device))
+        return cls(storage, storage.data_ptr(), storage.nbytes(), tensors.device_name(tensor))
 
     @classmethod
     def of_array(cls, root: numpy.ndarray) -> Memory:
@@ -98,16 +111,16 @@ class Memory(Block):
         """Its bytes. The result keeps them alive."""
         if hasattr(self.owner, "data_ptr"):
             return self.tensor().numpy()
-        return self.owner.reshape(-1, order="A").view("u1")  # type: ignore[no-any-return]
+        return self.owner.reshape(-1, order="A").view("u1")
 
     def tensor(self) -> torch.Tensor:
         module = sys.modules["torch"]
         if not hasattr(self.owner, "data_ptr"):
-            return module.from_numpy(self.array())  # type: ignore[no-any-return]
-        return module.empty(0, dtype=module.uint8, device=self.device).set_(self.owner)  # type: ignore[no-any-return]
+            return module.from_numpy(self.array())
+        return module.empty(0, dtype=module.uint8, device=self.device).set_(self.owner)
 
     def view(self) -> memoryview:
-        return _view_of(self.address, self.size, _WRITABLE) if self.size else memoryview(bytearray())  # type: ignore[no-any-return]
+        return _view_of(self.address, self.size, _WRITABLE) if self.size else memoryview(bytearray())
 
     def pieces(self) -> Iterator[Bytes]:
         if self.device == "cpu":

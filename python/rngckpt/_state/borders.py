@@ -13,7 +13,7 @@ import traceback
 import types
 from collections.abc import Collection, Iterable, Iterator
 
-from .._base import sums
+from .._base import plain, sums
 
 Name = tuple[str, str]  # a module, and a dotted path in it
 Namespace = dict[str, object]
@@ -65,7 +65,7 @@ def is_ours(thing: object) -> bool:
 def namespace_of(module: object) -> Namespace:
     """It runs no code of a module that loads itself lazily."""
     is_module = issubclass(type(module), types.ModuleType)
-    return types.ModuleType.__getattribute__(module, "__dict__") if is_module else {}  # type: ignore[no-any-return,arg-type]
+    return types.ModuleType.__getattribute__(module, "__dict__") if is_module else {}
 
 
 def find(name: Name, imports: bool = False) -> object:
@@ -154,7 +154,7 @@ def globals_named(code: types.CodeType) -> tuple[str, ...]:
     return tuple(dict.fromkeys(each.argval for each in instructions if each.opname.endswith("_GLOBAL")))
 
 
-@functools.lru_cache(64)
+@plain.per_class
 def frameworks_names(cls: type) -> frozenset[str]:
     """The attributes that a framework's code uses in the bases of this class."""
     members = (each for base in cls.__mro__ if package(base.__module__) in FRAMEWORKS for each in vars(base).values())

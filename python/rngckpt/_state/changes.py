@@ -111,7 +111,8 @@ class Objects:
         self._first_set_up: census.Notes = {}  # of a resumed run's first start
         self._loaded: Census | None = None
         self._has_saved = False
-        self._start = self._set_up = Census(Walk(scope()), elder and elder._start)
+        self._start: Census = Census(Walk(scope()), elder._start if elder else None)
+        self._set_up = self._start
 
     # ---- Noting.
 
@@ -225,7 +226,7 @@ class Objects:
                 nodes[index] = kind, data, dict.fromkeys(parts, SAME) | plain
             elif kind in ("list", "set") and before and not any(graph.children(before)):
                 nodes[index] = self._set_up.nodes[index]
-        return Changes(changes.graph | {"nodes": nodes, "digests": {}}, {})  # type: ignore[arg-type]
+        return Changes(changes.graph | {"nodes": nodes, "digests": {}}, {})
 
     # ---- Restoring.
 

@@ -19,7 +19,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Optional
 
-from .._base import plain
+from .._base import plain, tensors
 from .._generators import kinds
 from . import _compat, borders, frames, process
 from .blocks import ATOMS, Items, Memory, NotRecords, Records, is_flat
@@ -73,14 +73,14 @@ def _is_subclass(cls: type, module: str, *names: str) -> bool:
     )
 
 
-def _workers_in(thing: object, home: str, depth: int, seen: set[int]) -> Iterator[object]:
+def _workers_in(thing: Any, home: str, depth: int, seen: set[int]) -> Iterator[object]:
     """The threads, processes and sockets that an object of the package `home` holds."""
     cls = type(thing)
     if process.is_active(cls):
         yield thing
     elif depth and id(thing) not in seen and (cls in CONTAINERS or borders.package(cls.__module__) == home):
         seen.add(id(thing))
-        held = thing.values() if cls in DICTS else thing if cls in CONTAINERS else plain.attributes(thing).values()  # type: ignore[attr-defined]
+        held = thing.values() if cls in DICTS else thing if cls in CONTAINERS else plain.attributes(thing).values()
         for each in list(itertools.islice(held, _LONG)):
             yield from _workers_in(each, home, depth - 1, seen)
 
@@ -110,8 +110,10 @@ class Describer:
             self._by_class[cls] = self._choose(cls)
         try:
             return self._by_class[cls](self, index, thing)
-        except Exception:  # a dead proxy, an output that a CUDA graph has overwritten, or another thread's change
-            return handle(thing, process.may_feed(cls))
+        except ReferenceError:
+            return _made("nothing")
+        except Exception:  # as when another thread changes it meanwhile
+            return handle(thing, feeds=True)
 
     def _choose(self, cls: type) -> Callable[..., Node | None]:
         me, base = Describer, layout(cls)[0]
@@ -173,8 +175,8 @@ class Describer:
 
     def _object(self, _index: int, thing: object) -> Node:
         parts = own_parts(thing)
-        if (tensors := _compat.script_tensors(thing)) is not None:
-            parts |= {f"{META}tensor {number}": each for number, each in enumerate(tensors)}
+        if (held := _compat.script_tensors(thing)) is not None:
+            parts |= {f"{META}tensor {number}": each for number, each in enumerate(held)}
         return "object", None, parts
 
     def _library_object(self, index: int, thing: Any) -> Node | None:
@@ -192,7 +194,7 @@ class Describer:
             return handle(thing)  # the thread is named
         if _is_subclass(cls, "torch.utils.data.dataloader", "_MultiProcessingDataLoaderIter"):
             return handle(thing, feeds=True)
-        if cls.__reduce__ is not object.__reduce__ and (cls.__hash__ is not object.__hash__):
+        if all(any(name in vars(each) for each in cls.__mro__[:-1]) for name in ("__reduce__", "__hash__")):
             with contextlib.suppress(Exception):
                 reduced = thing.__reduce__()
                 if isinstance(reduced, str) or not any(each is not None for each in reduced[2:]):
@@ -251,7 +253,7 @@ class Describer:
         for key in self._hidden.get(id(thing), ()):
             items.pop(key, None)
         if ATOMS.issuperset(map(type, items)):
-            return items  # type: ignore[no-any-return]
+            return items
         parts: Parts = {}
         for position, (key, item) in enumerate(items.items()):
             is_atom = type(key) in ATOMS or (type(key) is tuple and ATOMS.issuperset(map(type, key)))
@@ -353,7 +355,7 @@ class Describer:
 
     def _memory(self, index: int, thing: Memory) -> Node:
         self.walk.blocks[index] = thing
-        return "memory", (thing.size, process.device_name(thing.device)), {}
+        return "memory", (thing.size, thing.device), {}
 
     def _tensor(self, index: int, thing: Any) -> Node | None:
         if id(thing) in self._kept and (not self._census or index < self._census.size):
@@ -364,6 +366,8 @@ class Describer:
         if _compat.is_wrapper(thing):
             parts = {key: parts[key] for key in parts.keys() & {CLASS, _compat.GRADIENT}} | _compat.wrapped_parts(thing)
             return "wrapper", (tuple(thing.shape), tuple(thing.stride()), _compat.flags(thing)), parts
+        if tensors.is_overwritten(thing):
+            return _made("nothing")
         if not _compat.has_memory(thing):
             return None
         if self.walk.scope.in_worker and thing.is_cpu and thing.is_shared():
@@ -421,7 +425,7 @@ class Describer:
             with warnings.catch_warnings() if cls.__module__ == "itertools" else contextlib.nullcontext():
                 if cls.__module__ == "itertools":
                     warnings.simplefilter("ignore")
-                table = copyreg.dispatch_table  # type: ignore[attr-defined]
+                table = copyreg.dispatch_table
                 reduced = table[cls](thing) if cls in table else thing.__reduce_ex__(4)
         except Exception:
             return handle(thing, process.may_feed(cls))

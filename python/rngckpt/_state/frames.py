@@ -66,6 +66,10 @@ class Frozen(NamedTuple):
     place: tuple[object, ...]
     slots: list[object]
 
+    @property
+    def offset(self) -> int:
+        return _place(self).offset
+
 
 class _Place(NamedTuple):
     offset: int

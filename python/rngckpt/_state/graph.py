@@ -8,12 +8,13 @@ holds, and `["<f4", b"..."]` is a NumPy scalar.
 from __future__ import annotations
 
 import collections
-import functools
 import marshal
 import types
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Optional
+
+from .._base import plain
 
 Key = Any  # an atom, or a tuple of atoms
 Part = Any
@@ -117,7 +118,7 @@ def _is_builtin(cls: type) -> bool:
     return not cls.__flags__ & _HEAP_TYPE or has_new or any(each.__objclass__ is cls for each in own)
 
 
-@functools.lru_cache(4096)
+@plain.per_class
 def layout(cls: type) -> tuple[type, dict[str, Any]]:
     """The class in C under this one, and the slots that classes in Python add to it, by their keys."""
     slots: dict[str, Any] = {}

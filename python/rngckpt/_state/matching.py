@@ -18,9 +18,11 @@ from .walk import Walk
 # What a checkpoint from elsewhere may call, besides what this process's own objects are pickled by.
 _HARMLESS = {"builtins": "iter reversed enumerate zip range slice complex bytearray set frozenset"}
 _HARMLESS |= {"numpy": "dtype ndarray", "torch": "device Size", "re": "_compile"}
-_HARMLESS_MODULES = ("itertools", "datetime", "decimal", "fractions", "pathlib", "uuid", "pandas._libs.internals")
-_HARMLESS_MODULES += ("pandas.core.indexes", "pandas.core.internals", "numpy._core.multiarray._reconstruct")
-_HARMLESS_MODULES += ("numpy.core.multiarray._reconstruct", "torch.nn", "torch.optim")
+_HARMLESS_MODULES = (
+    *("itertools.", "datetime.", "decimal.", "fractions.", "pathlib.", "uuid.", "torch.nn.", "torch.optim."),
+    *("pandas._libs.internals.", "pandas.core.indexes.", "pandas.core.internals."),
+    *("numpy._core.multiarray._reconstruct", "numpy.core.multiarray._reconstruct"),
+)
 
 
 class Matching:
@@ -47,6 +49,17 @@ class Matching:
     @functools.cached_property
     def _referred(self) -> set[int]:
         return set(self.nodes) | {child for node in self.nodes.values() for _, child in graph.children(node[2])}
+
+    def kind_of(self, part: graph.Part) -> str:
+        """Of a node that is saved, or else of its twin."""
+        index = part[0]
+        return (
+            self.nodes[index][0]
+            if index in self.nodes
+            else self.live.nodes[self.twins[index]][0]
+            if index in self.twins
+            else ""
+        )
 
     def follow(self, index: int) -> int | None:
         """The live node at a saved one's path."""
@@ -185,7 +198,7 @@ class Matching:
         if kind in ("function", "generator", "frame") and not self.code(data[0]):
             return False
         needs_trust = (kind == "made" and data == "getattr") or kind in ("class", "globals")
-        is_partial = any(type(part) is list and part in (SAME, GONE) for part in parts.values())
+        is_partial = kind != "globals" and any(type(part) is list and part in (SAME, GONE) for part in parts.values())
         return not (is_partial or kind in ("kept", "position") or (needs_trust and not self.trusted))
 
     def fresh_class(self, index: int) -> type | None:

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from .._base import sums
+from .._base import plain, sums
 
 # A thread or another process is at work behind these.
 _ACTIVE = """threading:Thread multiprocessing.process:BaseProcess subprocess:Popen socket:socket
@@ -48,7 +48,7 @@ def _classes(names: str) -> tuple[type, ...]:
     return tuple(each for each in found if isinstance(each, type))
 
 
-@functools.lru_cache(4096)
+@plain.per_class
 def is_active(cls: type) -> bool:
     return issubclass(cls, _classes(_ACTIVE))
 
@@ -76,12 +76,6 @@ def may_feed(cls: type) -> bool:
     is_resource = any(hasattr(cls, each) for each in ("close", "fileno", "__exit__"))
     is_function = any("__call__" in vars(base) or "__get__" in vars(base) for base in cls.__mro__)
     return not (is_resource or is_function or str(cls.__module__).partition(".")[0] in ("torch", "builtins"))
-
-
-def device_name(device: str) -> str:
-    """The current GPU goes without its index, which is another on each rank."""
-    is_current = device.startswith("cuda:") and int(device[5:]) == sys.modules["torch"].cuda.current_device()
-    return "cuda" if is_current else device
 
 
 # ---- Clocks.
@@ -183,13 +177,23 @@ def facts() -> dict[str, str]:
 
 
 class Relocation:
-    """Tells which saved values were those of the process that had these `facts`."""
+    """Tells which saved values were those of the process that had these `facts`, and had trained for `seconds`."""
 
-    def __init__(self, then: dict[str, str]) -> None:
+    def __init__(self, then: dict[str, str], seconds: float) -> None:
+        self._seconds = seconds
         self._now = {(then[name], value) for name, value in _facts().items() if name in then}
 
     def keeps(self, saved: object, present: object) -> bool:
-        """Whether the present value stands for the saved one. A path that is gone was in a node's scratch."""
+        """Whether the present value stands for the saved one. A path that is gone was in a node's scratch.
+
+        The set-up's reading of a clock is this process's, so a script that minds a time limit has all of it again.
+        """
+        if type(saved) is float and type(present) is float:
+            now = Clocks.now()
+            pairs = ((now.is_wall, now.wall), (now.is_monotonic, now.monotonic))
+            return any(
+                is_reading(saved) and is_reading(present) and saved < at - self._seconds for is_reading, at in pairs
+            )
         if type(saved) is not type(present) or type(saved) not in (int, str) or saved == present:
             return False
         if isinstance(saved, str) and os.path.isabs(saved) and os.path.exists(str(present)):

@@ -20,10 +20,10 @@ from .blocks import ATOMS, Bytes, Items, Memory
 from .describe import BASES, FUNCTION_PARTS, GLOBALS
 from .graph import CLASS, CLOSURE, DICT, GONE, ITEM, KEY, KEYED, MEMORY, META, SAME, VALUE, Key, Node, Part, layout
 from .matching import Matching
-from .walk import unwrapped
+from .walk import no_collection, unwrapped
 
 ABSENT: Any = object()
-Maker = Callable[["Restore", Node], object]
+Maker = Callable[["Restore", Node, Any], object]  # it gets a node, and this process's object for it or None
 
 _BASES: dict[str, Any] = {each.__name__: each for each in describe.CONTAINERS}
 _MAKERS: dict[str, Callable[..., object]] = {
@@ -36,7 +36,8 @@ _MAKERS: dict[str, Callable[..., object]] = {
     "getattr": getattr,
     "logger": logging.getLogger,
     "member": lambda cls, value: cls._value2member_map_.get(value) or cls(value),
-    "exhausted": lambda: (each for each in ()),
+    "exhausted": lambda: (each for each in range(0)),
+    "nothing": lambda: None,
     "sparse": _compat.sparse,
     "moved": lambda tensor, device: tensor.to(device),
     **{name: getattr(dict, name) for name in ("keys", "values", "items")},
@@ -81,22 +82,25 @@ class Restore:
         self._then, self._now = process.Clocks(*matching.saved["clocks"]), process.Clocks.now()
         self._unfilled: dict[int, None] = {}
         self._making: set[int] = set()
+        self._wanted_too: list[Part] = []
         # A live block may be overwritten before it is needed.
         self._copies = {digest: each.copy() for digest, each in matching.sources.items() if isinstance(each, Memory)}
 
     def run(self, starts: list[int]) -> None:
-        with _compat.plain_tensors():
+        self._then.carry_over()
+        with _compat.plain_tensors(), no_collection():
             for index in starts:
                 if index in self.matching.lost:
                     self.left.append(Left(index, VALUE, self.matching.lost[index]))
                 else:
                     self.get([index])
             self.finish()
-        self._then.carry_over()
         _compat.skip_hook_ids(self.matching.saved["hooks"])
 
     def finish(self) -> None:
-        while self._unfilled:
+        while self._unfilled or self._wanted_too:
+            while self._wanted_too:
+                self.get(self._wanted_too.pop())
             for index in list(self._unfilled):
                 self._fill(index)
 
@@ -119,7 +123,11 @@ class Restore:
             try:
                 kind = self._nodes[index][0]
                 make = getattr(self, f"_make_{kind}", None)
-                thing = make(index, *self._nodes[index][1:]) if make else self._makers[kind](self, self._nodes[index])
+                thing = (
+                    make(index, *self._nodes[index][1:])
+                    if make
+                    else self._makers[kind](self, self._nodes[index], self._old(index))
+                )
             finally:
                 self._making.remove(index)
             self.made[index] = thing
@@ -137,6 +145,13 @@ class Restore:
                 if child in self.made and key != CLASS:
                     self.whole([child], depth - 1)
         return thing
+
+    def also(self, *parts: Part) -> None:
+        """For a maker: these are to be made too, although not at once."""
+        self._wanted_too += parts
+
+    def keeps(self, value: object, present: object) -> bool:
+        return bool(self._relocation and self._relocation.keeps(value, present))
 
     def _old(self, index: int) -> Any:
         twin = self.matching.twins.get(index)
@@ -186,13 +201,10 @@ class Restore:
     def _make_call(self, index: int, maker: str | None, parts: graph.Parts) -> object:
         """As pickle does it."""
         make = _MAKERS[maker] if maker else self.whole(parts[1], 0)
-        if (
-            not self.matching.trusted
-            and not maker
-            and self._nodes.get(graph.target(parts[1]), ("name",))[0] not in ("name", "class")
-        ):  # type: ignore[arg-type]
+        if not self.matching.trusted and not maker and self.matching.kind_of(parts[1]) not in ("name", "class"):
             raise ValueError("it calls what is no class and no function of a library")
-        thing = self.made[index] = make(*self.whole(parts[0]))
+        thing: Any = make(*self.whole(parts[0]))
+        self.made[index] = thing
         state = self.whole(parts[2]) if 2 in parts else None
         if state is not None and hasattr(thing, "__setstate__"):
             thing.__setstate__(state)
@@ -216,7 +228,11 @@ class Restore:
 
     def _make_object(self, index: int, _data: None, parts: graph.Parts) -> object:
         old = self._old(index)
-        return layout(cls := self._class(parts, object))[0].__new__(cls) if old is None else old
+        if old is not None:
+            return old
+        cls = self._class(parts, object)
+        base: Any = layout(cls)[0]
+        return base.__new__(cls)
 
     _make_kept = _make_position = _make_object
 
@@ -298,7 +314,7 @@ class Restore:
             return old
         cls, content = self._class(parts, bytearray), bytes(self._content(index))
         if issubclass(cls, (bytearray, array.array)):
-            return cls(*filter(None, data[1:]), content)  # type: ignore[call-overload]
+            return cls(*filter(None, data[1:]), content)
         return cls.from_buffer_copy(content)
 
     def _memory(self, parts: graph.Parts) -> Memory:
@@ -366,7 +382,7 @@ class Restore:
         left = [Left(index, key, lost[child]) for key, child in graph.children(parts) if child in lost]
         left = [each for each in left if not self._skips(index, each.key)]
         lacks_data = any(each.cause in self._digests for each in left)
-        if not self._relocation and (lacks_data or any(self._nodes.get(e.cause, ("",))[0] == "handle" for e in left)):
+        if not self._relocation and (lacks_data or any(self.matching.kind_of([e.cause]) == "handle" for e in left)):
             beside = (key for key, part in parts.items() if type(part) is bool or (lacks_data and type(part) is int))
             left += [Left(index, key, index) for key in beside]
         self.left += left
@@ -381,9 +397,8 @@ class Restore:
                 continue
             value, now = self.get(part), present(key)
             is_empty = graph.is_empty(part) and type(now) is type(value)
-            keeps = self._relocation and self._relocation.keeps(value, now)
             is_equal = type(part) is not list and type(now) in ATOMS and graph.exact(now) == graph.exact(value)
-            if not (keeps or is_equal or unwrapped(now) is value or (is_empty and not now)):
+            if not (self.keeps(value, now) or is_equal or unwrapped(now) is value or (is_empty and not now)):
                 yield key, value
 
     def _set_own(self, thing: object, parts: graph.Parts) -> None:
@@ -533,10 +548,10 @@ class Restore:
 def _set_attribute(owner: object, name: str, value: object) -> None:
     base = type if isinstance(owner, type) else object
     if value is not ABSENT:
-        base.__setattr__(owner, name, value)  # type: ignore[call-arg,arg-type]
+        base.__setattr__(owner, name, value)
         return
     with contextlib.suppress(AttributeError, ValueError):
-        base.__delattr__(owner, name)  # type: ignore[call-arg,arg-type]
+        base.__delattr__(owner, name)
 
 
 def _set_own_part(thing: object, key: Key, value: object) -> None:

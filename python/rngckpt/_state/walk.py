@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 import gc
 import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._base import plain
 from . import _compat, borders, graph
 from .blocks import ATOMS, Block, Memory
 from .describe import Describer
@@ -198,7 +198,7 @@ class Walk:
         return graph.spell([*graph.keys_to(self.origins, index), *keys])
 
 
-@functools.lru_cache(4096)
+@plain.per_class
 def _is_scalar(cls: type) -> bool:
     numpy = sys.modules.get("numpy")
     return bool(numpy and issubclass(cls, (numpy.number, numpy.bool_)))

@@ -225,12 +225,16 @@ class Checks:
 
     def follow(self) -> None:
         """After a save or a resume."""
-        self._first, self.following = True, bool(self._models()) and self._session.is_checking()
+        self._first, self.following = True, (self.lasting or bool(self._models())) and self._session.is_checking()
         if not (self.following or any(model.awaits_first_step for model in self._models())):
             return
         self._generators = self._session.generators()
         self._generator_names = list(self._generators.read())  # one that appears later may not be seeded
         self.watch()
+
+    def join_step(self) -> None:
+        """Fingerprints have come to be wanted after this step's backward pass."""
+        self._had_backward = self.following
 
     def forget_generators(self) -> None:
         """The search that found them keeps a model alive."""

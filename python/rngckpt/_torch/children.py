@@ -29,13 +29,23 @@ if TYPE_CHECKING:
 _SECONDS_FOR_THE_REST = 60.0  # once one rank has ended, and so all have saved
 
 
+_parents: list[Connection] = []
+
+
+def report(status: int) -> None:
+    """In a rank that ends on a signal: have the parent end in the same way."""
+    for parent in _parents:
+        with contextlib.suppress(OSError):
+            parent.send(status)
+
+
 def _run_rank(function: Function, parent: Connection, *args: object) -> None:
+    _parents[:] = [parent]
     try:
         function(*args)
     except SystemExit as ending:
         if signals.is_warned():
-            with contextlib.suppress(OSError):
-                parent.send(ending.code if isinstance(ending.code, int) else int(ending.code is not None))
+            report(ending.code if isinstance(ending.code, int) else int(ending.code is not None))
         raise
 
 

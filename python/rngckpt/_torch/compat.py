@@ -7,6 +7,7 @@ import functools
 import importlib
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
@@ -194,6 +195,57 @@ def wrap_benchmark_setter(wrapper: Callable[..., None]) -> None:
     setting.setter = functools.partial(wrapper, torch._C._set_cudnn_benchmark)
 
 
+def machinery_keys(layer: torch.nn.Module) -> tuple[str, ...]:
+    """The attributes of DDP or of a compiled module that each process makes for itself."""
+    if isinstance(layer, torch.nn.parallel.DistributedDataParallel):
+        return "reducer", "logger", "_has_rebuilt_buckets", "_lazy_init_ran", "_static_graph_delay_allreduce_enqueued"
+    is_compiled = isinstance(layer, getattr(sys.modules.get("torch._dynamo.eval_frame"), "OptimizedModule", ()))
+    return ("forward", "_forward", "dynamo_ctx") if is_compiled else ()
+
+
+def hook_steps(optimizer: torch.optim.Optimizer) -> None:
+    """Only `__init__` has an optimizer's class call the hooks around a step."""
+    optimizer._patch_step_function()
+
+
+def awaits_backward(value: object) -> bool:
+    """Whether it is a tensor whose graph still holds what a backward pass would free."""
+    node = getattr(value, "grad_fn", None) if type(value) is torch.Tensor else None
+    while node:
+        try:
+            if any(torch.is_tensor(getattr(node, name)) for name in dir(node) if name.startswith("_saved")):
+                return True
+        except RuntimeError:
+            return False
+        node = next((each for each, _ in node.next_functions if each), None)
+    return False
+
+
+def autocast_depth() -> int:
+    torch.autocast_increment_nesting()
+    return int(torch.autocast_decrement_nesting())
+
+
+def set_autocast_depth(depth: int) -> None:
+    while (now := autocast_depth()) != depth:
+        (torch.autocast_increment_nesting if now < depth else torch.autocast_decrement_nesting)()
+
+
+def autocast_accessors(device: str) -> tuple[Callable[..., Any], ...]:
+    """To get and set whether it is on, and then its type. They take the device from 2.4."""
+    if hasattr(torch, "get_autocast_dtype"):
+        found = (
+            torch.is_autocast_enabled,
+            torch.set_autocast_enabled,
+            torch.get_autocast_dtype,
+            torch.set_autocast_dtype,
+        )
+        return tuple(functools.partial(each, device) for each in found)
+    on, of = ("_cpu", "cpu") if device == "cpu" else ("", "gpu")
+    names = f"is_autocast{on}_enabled set_autocast{on}_enabled get_autocast_{of}_dtype set_autocast_{of}_dtype"
+    return tuple(getattr(torch, name) for name in names.split())
+
+
 # ---- torchmetrics
 
 
@@ -214,6 +266,9 @@ def set_metric_state(metric: Any, state: dict[str, Any]) -> None:
 
 
 # ---- DataLoader
+
+
+ITERATOR_KEYS = ("_iterator", "next_iter_state", "_initial_iter_for_state_dict")
 
 
 def is_stateful_loader(loader: Any) -> bool:

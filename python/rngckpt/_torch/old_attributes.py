@@ -101,7 +101,8 @@ def write(roots: Mapping[str, object], values: States, undo: contextlib.ExitStac
     done, notes = set(), dict(struct.iter_unpack("<I4s", start))
     for path, (kind, data) in values.items():
         with failing_to(f"restore {path}"), contextlib.suppress(LookupError):
-            (holder, key), value, present = _place(roots, path), tree.decode(data), None
+            (holder, key), value = _place(roots, path), tree.decode(data)
+            present: Any = None
             with contextlib.suppress(LookupError):
                 present = _get(holder, key)
             done.add(path)

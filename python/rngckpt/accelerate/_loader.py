@@ -14,14 +14,14 @@ from .._base.errors import Error
 from .._base.risks import Reason
 from .._session.session import Session
 from .._torch.data.tracked import Position, StandIn, Stored, unwrapped
-from .._torch.data.tracker import Tracker
+from .._torch.data.tracker import Tracker, Wrapper
 
 
 def is_prepared(loader: Any) -> bool:
     return any(cls.__module__ == "accelerate.data_loader" for cls in type(loader).__mro__)
 
 
-class _Counted:
+class _Counted(Wrapper):
     """Only the wrapper holds it, so workers end when they would without us."""
 
     def __init__(self, iterator: Iterator[Any], position: PreparedPosition) -> None:
@@ -36,6 +36,7 @@ class _Counted:
 
 
 class PreparedPosition(Position):
+    FIELDS = (*Position.FIELDS, "calls", "_resuming")
     is_collective = True
 
     def __init__(self, loader: Any, label: str, session: Session, avoid: Any = (), own_iter: Any = None) -> None:

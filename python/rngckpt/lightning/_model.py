@@ -16,7 +16,8 @@ from .._state.walk import Scope
 from .._torch import objects
 from .._torch.model import state
 from .._torch.model.leftovers import Leftovers
-from .._torch.model.state import ROOT, ModelState
+from .._torch.model.state import ModelState
+from .._torch.objects import ROOT
 from . import _hooks
 from ._compat import Loops
 from ._position import LoopPosition
@@ -58,7 +59,7 @@ def attributes_of(loops: Loops, loaders_own: Callable[[], Iterable[Any]]) -> Obj
         avoid = (trainer, trainer.strategy, trainer.precision_plugin, *trainer.loggers, *others, *loaders_own())
         schedulers = [each.scheduler for each in trainer.lr_scheduler_configs]
         optimizing = objects.optimizing(trainer.optimizers, schedulers)
-        return objects.scope(roots | optimizing.roots, [roots[ROOT]], avoid, {**hidden, **optimizing.hidden})
+        return objects.scope({**roots, **optimizing.roots}, [roots[ROOT]], avoid, {**hidden, **optimizing.hidden})
 
     def in_state_dicts() -> set[int]:
         owners = (each for name, each in roots_of(loops).items() if name != ROOT and each is not None)

@@ -51,6 +51,14 @@ class Lookahead:
         self.end_epoch()
         self.first, self.usual, self._is_first = first, usual, not first
 
+    def fields(self) -> tuple[Any, ...]:
+        self._count()
+        return self.first, self.usual, self._since, self._in_epoch, self._is_first, list(self._latest)
+
+    def thaw(self, fields: tuple[Any, ...]) -> None:
+        self.first, self.usual, self._since, self._in_epoch, self._is_first, latest = fields
+        self._seen, self._latest = self._passes(), collections.deque(latest, _MOST)
+
     def current(self) -> Any:
         """Before a backward pass: the last batch, if it is new and the loader is one to train on."""
         self._count()

@@ -38,6 +38,11 @@ class Mutated(Objects):
         states = {PREFIX + name: (_LOST, b"") for name in reading.too_large}
         return states | ({_NOW: (_GRAPH, reading.changes.encode())} if reading.changes.graph["nodes"] else {})
 
+    def small_changes(self) -> States:
+        """Enough for `before`, and without a pass over the data."""
+        changes = self.changes(largest=0)
+        return {_NOW: (_GRAPH, changes.encode())} if changes.graph["nodes"] else {}
+
     def before(self, earlier: States, later: States) -> States:
         """The `earlier` states, which now also take back what has changed only since."""
         first = {_FIRST: (_GRAPH, self.first(Changes.decode(later[_NOW][1])).encode())} if _NOW in later else {}

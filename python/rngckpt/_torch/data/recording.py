@@ -113,6 +113,14 @@ class Recording:
             "recent": [fingerprint(item) for item in recent] if self._indices else recent,
         }
 
+    def latest(self) -> list[Any]:
+        return list(self._recent)
+
+    def adopt(self, state: Recorded, latest: list[Any]) -> None:
+        """For an iterator that has been restored, and needs no replay."""
+        self._notes, self.count = state["notes"], state["count"]
+        self._recent.extend(latest)
+
     def replay(
         self, state: Recorded, make: Callable[[], Iterator[Any]], label: str | None = None
     ) -> tuple[Iterator[Any], list[Any], bool]:

@@ -17,7 +17,7 @@ class Indices:
     """The iterator that the loader gets in place of its sampler's."""
 
     def __init__(self, recording: Recording, source: Iterator[Any], first: list[Any], guard: Guard) -> None:
-        self._recording, self._source, self._first = recording, source, collections.deque(first)
+        self._recording, self.source, self._first = recording, source, collections.deque(first)
         self._guard = guard
         _forward_state(source, self)
 
@@ -29,7 +29,7 @@ class Indices:
             return self._first.popleft()
         if self._recording.ended:
             raise StopIteration
-        return self._guard.around(self._recording.take, self._source.__next__)
+        return self._guard.around(self._recording.take, self.source.__next__)
 
 
 def _forward_state(source: Any, target: Any) -> None:
@@ -48,6 +48,7 @@ class SamplerTap:
             has_workers
         )  # a new iterator with workers asks twice, and draws the workers' seed in between
         self.on_iter: Callable[[], Iterator[Any]] | None = None
+        self.on_idle: Callable[[], Iterator[Any]] = lambda: iter(sampler)
         self.stray = False
         _forward_state(sampler, self)
 
@@ -60,7 +61,7 @@ class SamplerTap:
     def __iter__(self) -> Iterator[Any]:
         if self.idle_calls:
             self.idle_calls -= 1
-            return iter(self.sampler)
+            return self.on_idle()
         on_iter, self.on_iter = self.on_iter, None
         if on_iter is None:
             self.stray = True

@@ -114,6 +114,14 @@ class Epoch:
     def resume(self, state: stored.Epoch, make: Make) -> Iterator[Any]:
         raise NotImplementedError
 
+    def inner(self, iterator: Iterator[Any]) -> object:
+        """For a snapshot: the objects that hold the position, as far as they are in this process."""
+        return None
+
+    def thaw(self, state: stored.Epoch, inner: Any, make: Make) -> Iterator[Any]:
+        """As `resume`, once those have been restored."""
+        return self.resume(state, make)
+
     def instead(self, state: stored.Epoch, again: list[Any]) -> stored.Epoch | None:
         """Another state to resume from, if the batches that were fetched `again` show that this one was wrong."""
         return None
@@ -130,15 +138,26 @@ class Indexed(Epoch):
         self._watched = [name for name in found if name.endswith("generator")] if is_torchs(sampler) else None
         self._recording = Recording(source.generators, self._watched, self.ahead + source.back, indices=True)
         self._tap = workers.substitutes.setdefault(source.sampler_attribute, SamplerTap(sampler, bool(source.workers)))
-        self._iterate_sampler = functools.partial(theirs, iter, self._tap.sampler)
+        self._iterate_sampler: Make = functools.partial(theirs, iter, self._tap.sampler)
+        self._source_of_indices: Iterator[Any] = iter(())
 
     def start(self, make: Make, rewind: States | None = None) -> Iterator[Any]:
         def on_iter(iterate: Make) -> Iterator[Any]:
             self.source.generators.write(rewind or {})
-            return Indices(self._recording, self._recording.start(iterate), [], self.source.guard)
+            return self._indices(self._recording.start(iterate), [])
 
+        self._tap.on_idle = self._idle
         self._tap.on_iter = lambda: self.source.guard.around(on_iter, self._iterate_sampler)
         return make()
+
+    def _indices(self, source: Iterator[Any], first: list[Any]) -> Indices:
+        self._source_of_indices = source
+        return Indices(self._recording, source, first, self.source.guard)
+
+    def _idle(self) -> Iterator[Any]:
+        unused = self._iterate_sampler()
+        self.workers.at_seed = self.source.generators.read()
+        return unused
 
     def drawn_from(self) -> list[str] | None:
         return self._watched if self.source.workers and self._recording.count else None
@@ -162,14 +181,39 @@ class Indexed(Epoch):
         }
 
     def resume(self, state: stored.Epoch, make: Make) -> Iterator[Any]:
+        def replay() -> tuple[Iterator[Any], list[Any]]:
+            indices, recent, self.exact = self._recording.replay(state["sampler"], self._iterate_sampler)
+            return indices, recent
+
+        self._tap.on_idle = self._idle
+        return self._enter(state, make, replay)
+
+    def inner(self, iterator: Iterator[Any]) -> object:
+        return self._source_of_indices, self._recording.latest()
+
+    def thaw(self, state: stored.Epoch, inner: Any, make: Make) -> Iterator[Any]:
+        """The sampler is not asked again, since that may change it."""
+
+        def idle() -> Iterator[Any]:
+            self.source.generators.write(self.workers.at_seed)
+            return iter(())
+
+        self._recording.adopt(state["sampler"], inner[1])
+        self._tap.on_idle = idle
+        return self._enter(state, make, lambda: inner)
+
+    def _enter(
+        self, state: stored.Epoch, make: Make, find: Callable[[], tuple[Iterator[Any], list[Any]]]
+    ) -> Iterator[Any]:
+        """`find` gives the sampler's iterator in its position, and its latest items."""
         self.skipped = self.used
         turn = self.used % self.source.workers if self.source.workers else 0
 
         def on_iter() -> Iterator[Any]:
-            indices, recent, self.exact = self._recording.replay(state["sampler"], self._iterate_sampler)
+            indices, recent = find()
             self._recording.ended |= state["sampler_ended"]
             prefetched = recent[max(len(recent) - (self._recording.count - self.used), 0) :]
-            return Indices(self._recording, indices, [Skip()] * turn + prefetched, self.source.guard)
+            return self._indices(indices, [Skip()] * turn + prefetched)
 
         self._tap.on_iter = on_iter
         iterator = make()
@@ -211,6 +255,17 @@ class Replayed(Epoch):
     def resume(self, state: stored.Epoch, make: Make) -> Iterator[Any]:
         iterator, _, self.exact = self._recording.replay(state["batches"], make, self.source.label)
         return iterator
+
+    def inner(self, iterator: Iterator[Any]) -> object:
+        return None if self.source.workers else (iterator, self._recording.latest())
+
+    def thaw(self, state: stored.Epoch, inner: Any, make: Make) -> Iterator[Any]:
+        if inner is None:
+            return self.resume(state, make)
+        if "batches" in state:
+            self._recording.adopt(state["batches"], inner[1])
+        self.skipped = 0 if "batches" in state else self.used
+        return inner[0]  # type: ignore[no-any-return]
 
 
 class Stateful(Replayed):

@@ -20,7 +20,7 @@ from .. import compat
 from . import stored
 from .ahead import Lookahead
 from .source import length
-from .tracker import Tracker, begun_early
+from .tracker import Tracker, Wrapper, begun_early
 
 _HELD = "batches fetched ahead"
 
@@ -40,7 +40,7 @@ class Stored(TypedDict, total=False):
     habit: tuple[int, int]  # of fetching ahead
 
 
-class _Batches:
+class _Batches(Wrapper):
     def __init__(self, position: Position, iterator: Iterator[Any]) -> None:
         self._position, self.iterator = position, iterator
 
@@ -69,6 +69,7 @@ class Position:
     `own_iter` is the loader's `__iter__` if the program calls ours in its place. The loader is then held weakly.
     """
 
+    FIELDS: tuple[str, ...] = ("used", "ended", "held", "_left_before", "_told", "_epoch")
     tracker: Tracker
     is_collective = False  # the ranks talk to each other as they iterate
     judges_lookahead = True  # false where a framework's loop does the fetching
@@ -251,6 +252,18 @@ class Position:
         self.ended = not self.saved["left"]
         if self.ended and any(True for _ in rest or ()) and not quietly:
             self.warn(Reason.EPOCH_DROPPED(f"{self.label} was saved after batch {self.used} of epoch {self._epoch}"))
+
+    # ---- Snapshots.
+
+    def fields(self) -> dict[str, object]:
+        own = {name: vars(self)[name] for name in self.FIELDS}
+        return own | {"ahead": self.ahead.fields(), "batches": self._batches and self._batches()}
+
+    def thaw(self, fields: dict[str, Any], tracker: dict[str, Any]) -> list[Risk]:
+        vars(self).update({name: fields[name] for name in self.FIELDS})
+        self.saved, self._batches = None, fields["batches"] and weakref.ref(fields["batches"])
+        self.ahead.thaw(fields["ahead"])
+        return self.tracker.thaw(tracker)
 
     # ---- Saving and restoring.
 

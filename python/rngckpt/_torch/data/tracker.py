@@ -5,6 +5,7 @@ Iterate the `Tracker` in place of the loader. It yields the same batches and dra
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import weakref
@@ -27,22 +28,29 @@ from .strategies import Epoch, Make, strategy_for
 from .workers import WorkerStates
 
 
+class Wrapper:
+    """An iterator of ours that is no more than its attributes, and so is saved with a snapshot like any other."""
+
+
 class Batches:
     """The iterator of one epoch."""
 
     def __init__(self, epoch: Epoch, iterator: Iterator[Any]) -> None:
-        self._epoch, self.iterator = epoch, iterator
+        self.epoch, self.iterator = epoch, iterator
 
     def __reduce__(self) -> Any:  # Lightning pickles a DataLoader's iterator as None
-        return pickled_as(None if self._epoch.source.standard else self.iterator)
+        return pickled_as(None if self.epoch.source.standard else self.iterator)
 
     def __iter__(self) -> Batches:
         return self
 
+    def inner(self) -> object:
+        return None if self.epoch.ended else self.epoch.inner(self.iterator)
+
     def __next__(self) -> Any:
-        if self._epoch.ended:
+        if self.epoch.ended:
             raise StopIteration
-        epoch, iterator = self._epoch, self.iterator
+        epoch, iterator = self.epoch, self.iterator
         return epoch.source.guard.around(lambda fetch: epoch.next(fetch, iterator), iterator.__next__)
 
 
@@ -297,3 +305,61 @@ class Tracker:
             nearest["at_spawn"] = self.source.generators.read()
             nearest.update({"sampler": recorded, "sampler_ended": False, "batches": recorded})
             self._resume(nearest)
+
+    # ---- Snapshots, which have the loader's objects and the sampler's iterator as they are.
+
+    def owns(self, batches: Batches) -> bool:
+        return batches.epoch.source is self.source
+
+    def risks_of_snapshot(self) -> list[Risk]:
+        """Only what goes on in workers is out of the walk's sight."""
+        return self.risks() if self.source.workers else []
+
+    def _since_start(self) -> States:
+        """What takes the objects back to the start of the epoch, as its workers got them."""
+        return self.mutated.before(self._mutated_at_start, self.mutated.small_changes()) if self.source.workers else {}
+
+    def freeze_epoch(self, batches: Batches) -> dict[str, Any]:
+        epoch = batches.epoch
+        frozen: dict[str, Any] = {"used": epoch.used, "ended": epoch.ended, "is_latest": epoch is self._epoch}
+        if epoch.ended or (self.source.persistent and epoch is not self._epoch):
+            return frozen | {"ended": True}
+        state, workers = epoch.state(epoch.used, epoch.cursor()), epoch.workers
+        return frozen | {
+            "state": state,
+            "at_spawn": workers.at_spawn,
+            "at_seed": workers.at_seed,
+            "start": self._since_start(),
+        }
+
+    def freeze(self, open_epochs: list[Batches]) -> dict[str, Any]:
+        frozen: dict[str, Any] = {"at_start": self._mutated_at_start, "spawned": {}, "pending": None}
+        if self.source.persistent and any(each.epoch is self._epoch and not each.epoch.ended for each in open_epochs):
+            frozen["spawned"] = self.mutated.before(self._mutated_at_spawn, self.mutated.small_changes())
+        elif self.source.persistent:
+            position = self.state(over=True)
+            frozen |= {"spawned": position["spawned"], "pending": position["pending"], "epoch": position.get("epoch")}
+        return frozen
+
+    def thaw(self, frozen: dict[str, Any]) -> list[Risk]:
+        if self.source.mapped or self.source.workers:
+            self.reset()
+        self.source.generators.refresh()
+        self._epoch, self._pending = None, frozen["pending"]
+        self._mutated_at_start, self._mutated_at_spawn = frozen["at_start"], frozen["spawned"]
+        with self.source.generators.preserved():
+            is_same = not frozen.get("epoch") or self._resume(frozen["epoch"])
+        return [] if is_same else [Reason.OTHER_BATCHES(self.source.label)]
+
+    def thaw_epoch(self, batches: Batches, frozen: dict[str, Any], inner: object) -> list[Risk]:
+        """`batches` has been made without its `__init__`."""
+        latest, state = self._epoch, frozen.get("state", {})
+        epoch = batches.epoch = self._new_epoch(frozen.get("at_spawn", {}), state.get("workers"))
+        epoch.used, epoch.ended, batches.iterator = frozen["used"], frozen["ended"], iter(())
+        if not epoch.ended:
+            make, epoch.workers.at_seed = functools.partial(theirs, self.source.iterate), frozen["at_seed"]
+            with self.source.generators.preserved(), contextlib.ExitStack() as undo:
+                self.mutated.assign(frozen["start"], undo)
+                batches.iterator = epoch.thaw(state, inner, lambda: self._respawn(epoch, make, again="own" in state))
+        self._epoch = epoch if frozen["is_latest"] and not epoch.ended else latest
+        return [] if epoch.exact else [Reason.OTHER_BATCHES(self.source.label)]

@@ -119,6 +119,7 @@ class WorkerStates:
 
     def __init__(self, source: Source, at_spawn: States, preload: WorkerList | None, followed: bool) -> None:
         self.at_spawn = at_spawn if source.workers or not source.standard else {}
+        self.at_seed: States = {}  # and as their seed is drawn, once the sampler has been asked
         self.substitutes: dict[str, Any] = {}  # the loader's attributes that its iterator gets from us
         self.ring: StateRing | None = None
         self.spawned: States = {}  # the attributes that restored persistent workers once began with

@@ -199,7 +199,7 @@ class ModelState:
         self._restore_data(saved, transaction)
 
     def _is_changed(self, name: str) -> bool:
-        return bool(self.attributes) and any(each.startswith(f"{name}.") for each in self.attributes.mentioned)
+        return any(each.startswith(f"{name}.") for each in (self.attributes.mentioned if self.attributes else ()))
 
     def _restore_modes(self, state: Stored, undo: contextlib.ExitStack) -> None:
         parameters = dict(self.module.named_parameters())
