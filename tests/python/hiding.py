@@ -45,7 +45,7 @@ def _holding(cls):
 
 
 def _in_a_class(inner):
-    return type("Own", (), {"inner": inner, "__module__": __name__})()
+    return type("Own", (), {"inner": staticmethod(inner) if callable(inner) else inner, "__module__": __name__})()
 
 
 def _in_a_global(inner):
