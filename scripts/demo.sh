@@ -34,7 +34,7 @@ demo_row() {
     local digest exchange=- resumed outcome=differs
     [[ $(results "$3/job.out") ]] || die "the job in $3 printed no result"
     digest=$(results "$3/job.out" | sha256sum | cut -c1-16)
-    resumed=$(sed -n 's/^resumed at step //p' "$3/job.out" | tail -n 1)
+    resumed=$(sed -n 's/^resumed at step //p; s/^rng-ckpt: resumed from step \([0-9]*\).*/\1/p' "$3/job.out" | tail -n 1)
     [[ -z $4 ]] || exchange=$(rng-ckpt show "$(compgen -G "$3/$4" | sort | head -n 1)" | sed -n 's/^exchange *//p')
     [[ $5 != reference ]] || reference=$digest
     [[ $digest != "$reference" ]] || outcome=identical
@@ -42,6 +42,20 @@ demo_row() {
     [[ $outcome == "$5" && (-z $4 || $exchange == pmix) && ($5 == reference || $resumed) ]] || surprises+=("$1, $2")
     table+=$(printf '%-12s %-40s %-8s %-9s %-17s %s' "$1" "$2" "${resumed:--}" "$exchange" "$digest" "$outcome")$'\n'
     verdicts+=$(awk '/^rng-ckpt: resumed from/ { printf "\n%s: %s", FILENAME, $0 }' "$3/job.out")
+}
+
+# shellcheck disable=SC2016
+demo_plain() {
+    local nodes=(--nodes=2 --ntasks-per-node=2) saved='state/periodic/*/snapshots/step-*/witnessed'
+    local train='srun "$DEMO_PYTHON" ../plain.py || { scontrol requeue $SLURM_JOB_ID; sleep 60; }'
+    local -x MASTER_ADDR=127.0.0.1 RNGCKPT_EVERY=10steps
+    cp "$root/examples/plain/train.py" plain.py
+    say "A plain PyTorch loop with no checkpoint code, on 2 nodes x 2 tasks: uninterrupted, without the flag"
+    demo_run loop-plain through - "${nodes[@]}" "$train"
+    say "The same loop with --rng-ckpt, killed without warning and requeued"
+    demo_run loop-flag kill "$saved" --rng-ckpt=state "${nodes[@]}" "$train"
+    demo_row "Plain loop" "2x2, uninterrupted" loop-plain "" reference
+    demo_row "Plain loop" "2x2, killed, --rng-ckpt" loop-flag "" identical
 }
 
 # shellcheck disable=SC2016
@@ -86,6 +100,7 @@ demo() {
     unset PYTHONPATH # the plugin alone must bring the callback
     rm -rf "$build/demo"
     mkdir -p "$build/demo" && cd "$build/demo" || exit
+    demo_plain
     demo_lightning
     demo_monte_carlo
     printf '\n%-12s %-40s %-8s %-9s %-17s %s\n%s%s\n\n' PROGRAM RUN RESUMED EXCHANGE DIGEST RESULT "$table" "$verdicts"

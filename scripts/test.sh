@@ -122,6 +122,12 @@ suite_unedited() {
     run_pytest "$cache/python-loggers/bin/python" loggers
 }
 
+# Loops with no checkpoint code, each start a process of its own.
+suite_snapshots() {
+    need_python
+    run_pytest "$(test_python)" snapshots
+}
+
 # The oldest supported Python and Lightning.
 suite_oldest() {
     if [[ ${RNGCKPT_PYTHON:-} ]] || ! conda_tool >/dev/null; then
@@ -136,6 +142,8 @@ suite_oldest() {
     [[ $full ]] || some=(-k "epochs_end or test_golden or test_harmless")
     RNGCKPT_TEST_ABSENT="accelerate transformers lightning torchdata fsdp2" \
         run_pytest "$cache/python-oldest/bin/python" unedited "${some[@]}"
+    [[ $full ]] || return 0
+    RNGCKPT_TEST_ABSENT="accelerate lightning fsdp2" run_pytest "$cache/python-oldest/bin/python" snapshots -k "not compiled"
 }
 
 # The newest PyTorch, and the newest Python. conda-forge has no build of the one for the other.
@@ -147,7 +155,7 @@ suite_newest() {
     fi
     for name in newest python314; do
         make_python "$name"
-        for folder in python unedited; do
+        for folder in python unedited snapshots; do
             RNGCKPT_TEST_ABSENT="transformers torchdata" full='' run_pytest "$cache/python-$name/bin/python" "$folder"
         done
     done
@@ -196,7 +204,7 @@ dev_test() {
         shift
     fi
     suites=("$@")
-    (($#)) || suites=(unit sanitize fuzz ${full:+dist} cli cluster network frames python unedited oldest ${full:+newest} jobs wheel)
+    (($#)) || suites=(unit sanitize fuzz ${full:+dist} cli cluster network frames python unedited snapshots oldest ${full:+newest} jobs wheel)
     for suite in "${suites[@]}"; do
         declare -F "suite_$suite" >/dev/null || die "there is no suite $suite; see ./dev --help"
     done

@@ -155,6 +155,7 @@ COUNTERS = {
     "iterator": (lambda: enumerate(iter([0] * 1000)), lambda items: next(items)[0]),
     "count": (itertools.count, next),
     "cycle": (lambda: itertools.cycle(range(7)), next),
+    "islice": (lambda: itertools.islice(itertools.chain(range(3), itertools.count(7)), 1, None, 2), next),
     "path": (lambda: [pathlib.Path("shards/0")], _next_path),
     "bytearray": (lambda: bytearray(4), lambda items: _add(items, 2)),
     "array.array": (lambda: array.array("d", [0]), lambda items: _add(items, 0)),

@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import subprocess
 import tempfile
 import time
@@ -17,6 +18,8 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+
+from rngckpt._state.borders import Borders
 
 import rngckpt
 
@@ -67,6 +70,9 @@ def _rank_main(rank, size, directory, function, args, environment):
         del os.environ[name]
     os.environ.update(GLOO_SOCKET_IFNAME="lo", **environment)
     torch.set_num_threads(1)
+    this_test = Path(os.environ.get("PYTEST_CURRENT_TEST", "").partition("::")[0]).stem
+    for name in [each for each in sys.modules if each.startswith("test_") and each != this_test]:
+        del sys.modules[name]  # they would count as the script's, and be walked at each save
     try:
         if size > 1:
             os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size))
@@ -81,6 +87,7 @@ def _rank_main(rank, size, directory, function, args, environment):
 
 def run(size, function, *args, environment=None):
     """Return `function(rank, *args)` of every rank. With more than one, torch.distributed has been started."""
+    Borders(())  # each child would go through the libraries' globals anew
     gc.freeze()  # or a collection in each child copies the whole heap
     with tempfile.TemporaryDirectory() as directory:
         processes = [

@@ -191,7 +191,7 @@ def test_a_finished_run_goes_on_as_a_longer_one_would_have(limit):
 def test_a_finished_run_that_is_started_again_trains_no_more():
     (whole,) = train(STEPS, "whole", callbacks=lambda pl: [*ours(pl), SaveAtTheEnd()], max_steps=4)
     (again,) = train(STEPS, "again", "final.ckpt", max_steps=4)
-    assert (again.digest, again.losses) == (whole.digest, [])
+    assert (again.digest, again.losses) == (whole.digest, whole.losses)  # the list is restored, and has not grown
 
 
 @pytest.mark.parametrize("bar", ["TQDMProgressBar", pytest.param("RichProgressBar", marks=pytest.mark.newest)])

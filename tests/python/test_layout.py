@@ -62,6 +62,7 @@ def private_names(name):
     """Those that a module uses on other objects than self, as attributes or in strings, and does not define."""
     attributes = _nodes(name, ast.Attribute)
     own = {node.attr for node in attributes if ast.unparse(node.value) == "self"}
+    own |= {node.name for node in _nodes(name, ast.FunctionDef)}
     used = {node.attr for node in attributes}
     if "compat" in name:
         used |= {node.arg for node in _nodes(name, ast.keyword) if node.arg}

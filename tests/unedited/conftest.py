@@ -23,6 +23,7 @@ PACKAGES = {
     "lightning": ["lightning.pytorch", "lightning.fabric"],
     "torchdata": ["torchdata.stateful_dataloader"],
 }
+pytest.register_assert_rewrite("starts")
 ABSENT = os.environ.get("RNGCKPT_TEST_ABSENT", "").split()
 
 with tempfile.TemporaryDirectory() as directory:

@@ -139,7 +139,9 @@ class Training(Tracking):
             model.with_modes = with_modes
         if self.objects:  # a loop without a loader is met again only at its load, before it has made all its objects
             self.objects.reach = Reach.OBJECTS if self.training or self.loaders else Reach.NOTHING
-        parts: dict[str, Part] = {**self.named_models(), **self.loaders}
+        held = {label: (each, each.loader) for label, each in self.loaders.items()}  # the collector may run meanwhile
+        loaders = {label: each for label, (each, loader) in held.items() if loader is not None}
+        parts: dict[str, Part] = {**self.named_models(), **loaders}
         snapshot = Snapshot(self.generators(), parts | {label: _Carried(each) for label, each in self.due.items()})
         snapshot.risks += [risk for each in self.replicas for risk in each.buckets.risks]
         return snapshot

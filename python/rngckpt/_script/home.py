@@ -148,7 +148,9 @@ def _has_returned() -> bool:
 
 def _end() -> None:
     """A run that has finished needs no snapshot."""
-    if os.getpid() != _State.pid or process.is_child() or not (_State.has_trained or _has_snapshots(_run_folder())):
+    if os.getpid() != _State.pid or process.is_child() or "RNGCKPT_DIR" not in os.environ:
+        return
+    if not (_State.has_trained or _has_snapshots(_run_folder())):
         return
     is_whole = not hasattr(sys, "last_value") and (_has_returned() or _State.status in ((0,), (None,)))
     if _State.was_signalled or not is_whole:

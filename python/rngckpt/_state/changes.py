@@ -96,6 +96,24 @@ def _digest_in(walk: Walk) -> Callable[[int], str | None]:
     return lambda index: walk.blocks[index].digest if index in walk.blocks else None
 
 
+def _is_path(where: Census, index: int, key: Key) -> bool:
+    """As a string, or as the arguments from which pathlib makes one."""
+    part, owner = where.nodes[index][2].get(key), where.nodes[where.origins[index][0] if index != ROOT else ROOT]
+    if type(part) is str:
+        return os.sep in part or os.path.lexists(part.replace("\0", ""))
+    for kind, _, parts in (where.nodes[index], owner):
+        maker = graph.target(parts.get(1)) if kind == "call" else None
+        if maker and where.nodes[maker][0] == "name" and borders.package(where.nodes[maker][1][0]) == "pathlib":
+            return True
+    return False
+
+
+def _is_machinery(node: graph.Node) -> bool:
+    """A handle, or a hook that a framework has made for itself and makes again."""
+    kind, data, _ = node
+    return (kind == "handle" and not data[2]) or (kind == "function" and borders.package(data[1]) in borders.FRAMEWORKS)
+
+
 class Objects:
     """`scope` says where they are now. Objects that `elder` has noted count as changed where they differ from then."""
 
@@ -255,11 +273,8 @@ class Objects:
             if not (was_drawn or values.get(path) in (value, where.digests.get(index, ""))):
                 self._theirs.add(path)
                 self._above.update(itertools.accumulate(graph.keys_to(where.origins, index), graph.step, initial=0))
-                part = where.nodes[index][2].get(key)
-                is_path = type(part) is str and (os.sep in part or os.path.lexists(part.replace("\0", "")))
-                (self.moved if is_path or not where.is_near(index, key) else self.mentioned).append(
-                    where.path(index, key)
-                )
+                is_aside = _is_path(where, index, key) or not where.is_near(index, key)
+                (self.moved if is_aside else self.mentioned).append(where.path(index, key))
         self._first_set_up = {path: each for path, each in later.items() if path not in self._theirs}
         vars(self).pop("_packed", None)
 
@@ -329,8 +344,7 @@ class Objects:
             restore.run([i for i in own if i in matching.twins or (i in matching.lost and self._has_root(matching, i))])
         outcome = Outcome([], [])
         for holder, key, cause in restore.left:
-            kind, data, _ = saved["nodes"].get(cause, ("", None, {}))
-            if not (skips(holder, key) or (kind == "handle" and not data[2])):
+            if not (skips(holder, key) or _is_machinery(saved["nodes"].get(cause, ("", None, {})))):
                 path = graph.spell([*graph.keys_to(saved["origins"], holder), key])
                 (outcome.left if cause == holder and key != VALUE else outcome.lost).append(path)
         return Outcome(list(dict.fromkeys(outcome.lost)), outcome.left)

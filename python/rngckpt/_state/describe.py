@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, Optional
 
 from .._base import plain, tensors
 from .._generators import kinds
-from . import _compat, borders, frames, process
+from . import _compat, borders, frames, iterators, process
 from .blocks import ATOMS, Items, Memory, NotRecords, Records, is_flat
 from .graph import CLASS, CLOSURE, DICT, ITEM, KEY, MEMORY, META, ROOT, VALUE, Node, Parts, layout
 
@@ -428,7 +428,8 @@ class Describer:
                 table = copyreg.dispatch_table
                 reduced = table[cls](thing) if cls in table else thing.__reduce_ex__(4)
         except Exception:
-            return handle(thing, process.may_feed(cls))
+            arguments = iterators.arguments(thing)
+            return ("call", "iterator", {0: arguments}) if arguments else handle(thing, process.may_feed(cls))
         if isinstance(reduced, str):
             module = str(getattr(thing, "__module__", None) or cls.__module__).replace("__mp_main__", "__main__")
             return "name", (module, reduced), {}

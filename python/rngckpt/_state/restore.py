@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from .._generators import kinds
 from . import _compat, borders, describe, frames, graph, process
 from .blocks import ATOMS, Bytes, Items, Memory
+from . import iterators
 from .describe import BASES, FUNCTION_PARTS, GLOBALS
 from .graph import CLASS, CLOSURE, DICT, GONE, ITEM, KEY, KEYED, MEMORY, META, SAME, VALUE, Key, Node, Part, layout
 from .matching import Matching
@@ -35,9 +36,10 @@ _MAKERS: dict[str, Callable[..., object]] = {
     "proxy": weakref.proxy,
     "getattr": getattr,
     "logger": logging.getLogger,
-    "member": lambda cls, value: cls._value2member_map_.get(value) or cls(value),
+    "member": lambda cls, value: cls(value),
     "exhausted": lambda: (each for each in range(0)),
     "nothing": lambda: None,
+    "iterator": iterators.make,
     "sparse": _compat.sparse,
     "moved": lambda tensor, device: tensor.to(device),
     **{name: getattr(dict, name) for name in ("keys", "values", "items")},

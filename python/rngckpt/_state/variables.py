@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+import multiprocessing.process
 import sys
 import traceback
 import types
@@ -21,10 +22,12 @@ class Variables(NamedTuple):
 
 
 def _running() -> list[types.FrameType]:
+    """A forked child has its parent's frames too, and never returns to them."""
     stack = (
         frames.running(sys._getframe()) if not frames.problem() else [f for f, _ in traceback.walk_stack(None)][::-1]
     )
-    return [each for each in stack if borders.is_users(each.f_globals)]
+    first = max((n for n, each in enumerate(stack) if each.f_globals is vars(multiprocessing.process)), default=0)
+    return [each for each in stack[first:] if borders.is_users(each.f_globals)]
 
 
 def _values(frame: types.FrameType) -> Iterator[tuple[str, object]]:
