@@ -47,6 +47,21 @@ def test_a_snapshot_that_others_can_write_is_not_loaded(job, expected):
     assert job.results() == expected.results() and job.steps() == 11 + 18
 
 
+def test_snapshots_that_cannot_be_used_are_kept(job):
+    for snapshot in job.snapshots():
+        _flip_a_bit(snapshot / "rank-0.snapshot")
+    assert job.start(**REQUEUED, RNGCKPT_STRICT="1").status != 0 and job.steps() <= 12
+    assert "they are kept in" in job.start(dies=job.steps() + 8, **REQUEUED).line("no snapshot can be used")
+    assert len(list(job.folder.glob("dir/periodic/*/passed-over/step-*"))) == 2
+
+
+def test_an_edit_that_a_snapshot_overrides_is_named(job, expected):
+    script = job.folder / "train.py"
+    script.write_text(script.read_text().replace("0.02", "0.5"))
+    assert "train.py. The code and the values" in job.start(RNGCKPT_RESUME="always").line("resuming from")
+    assert job.results() == expected.results()
+
+
 def test_a_requeued_job_runs_the_source_that_it_started_with(job, expected):
     script = job.folder / "train.py"
     script.write_text(script.read_text().replace("0.02", "0.5"))

@@ -40,10 +40,14 @@ class Options:
     dies: Optional[int] = None  # after this step, or if negative right after the save of that step
     signal: Optional[tuple[int, int]] = None  # a step, and the signal that the last rank gets after it
 
+    def dies_at(self, step):
+        """A file can say so too. To rng-ckpt, options that differ between two starts are another experiment."""
+        return self.dies == step or os.path.exists(f"dies-at-{step}")
+
     def passed(self, step, saved=False):
         if self.signal and self.signal[0] == step and rank() == size() - 1:
             os.kill(os.getpid(), self.signal[1])
-        if self.dies == (-step if saved else step):
+        if self.dies_at(-step if saved else step):
             if __name__ != "__main__":
                 raise Killed
             if os.environ.get("SLURM_RESTART_COUNT", "0") == "0":
@@ -144,7 +148,7 @@ class Training:
     def save(self, epoch):
         if rank() == 0:
             write({name: each.state_dict() for name, each in self.parts.items()} | {"epoch": epoch, "step": self.step})
-        if size() > 1 and (self.options.dies or 0) < 0:
+        if size() > 1 and self.options.dies_at(-self.step):
             dist.barrier()
         self.options.passed(self.step, saved=True)
 

@@ -59,8 +59,11 @@ def start(function, options, size=1, flag=True, directory=".", restart=0, job=7,
 
 def killed_and_resumed(function, options, size=1, flag=True, directory="job", **variables):
     """By a requeue."""
+    fate, options = Path(directory, f"dies-at-{options.dies}"), dataclasses.replace(options, dies=None)
+    fate.mkdir(parents=True)
     assert start(function, options, size, flag, directory, **variables) == Start([None] * size, [])
-    return start(function, dataclasses.replace(options, dies=None), size, flag, directory, restart=1, **variables)
+    fate.rmdir()
+    return start(function, options, size, flag, directory, restart=1, **variables)
 
 
 def killed_and_submitted_again(function, options, size=1, flag=True, directory="job"):

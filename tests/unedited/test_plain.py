@@ -311,15 +311,9 @@ def test_a_scheduler_and_an_average_that_go_on_as_they_would_raise_no_alarm(sche
     starts.assert_exact(functools.partial(with_companions, scheduler, forgets), Options(dies=11))
 
 
-@pytest.mark.parametrize(
-    ("scheduler", "forgets", "name"),
-    [(STEP, "scheduler", "StepLR"), (PLATEAU, "scheduler", "ReduceLROnPlateau"), (STEP, "average", "AveragedModel")],
-)
-def test_one_that_the_script_forgets_is_named(scheduler, forgets, name):
-    script, options = functools.partial(with_companions, scheduler, forgets), Options(dies=11)
-    resumed = starts.killed_and_submitted_again(script, options)
-    assert resumed.endings != starts.whole(script, options).endings
-    assert ": not exact: " in starts.verdict(resumed) and f"the script's {name}" in starts.verdict(resumed)
+@pytest.mark.parametrize(("scheduler", "forgets"), [(STEP, "scheduler"), (PLATEAU, "scheduler"), (STEP, "average")])
+def test_one_that_the_script_forgets_comes_back(scheduler, forgets):
+    starts.assert_exact(functools.partial(with_companions, scheduler, forgets), Options(dies=11))
 
 
 def test_a_checkpoint_from_a_job_without_the_flag_resumes_as_it_would_and_is_not_exact():

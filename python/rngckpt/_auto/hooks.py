@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import threading
@@ -10,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from .._base.errors import warn
 from .._base.patches import Function, wrap_class
 from .._native import process
+from .._native.run import policy
 from .._script.files import saving
 from .._torch import compat
 from . import tokens
@@ -51,6 +54,15 @@ def tell(event: Callable[[Loop], Any], create: bool = False) -> Any:
 def _optimizer_made(original: Function, optimizer: Any, *args: Any, **kwargs: Any) -> None:
     original(optimizer, *args, **kwargs)
     tell(lambda loop: loop.adopt(optimizer), create=True)
+    if threading.current_thread() is not threading.main_thread() and not process.this().loop:
+        _note_other_thread()
+
+
+@functools.cache
+def _note_other_thread() -> None:
+    """A framework makes its optimizers after it has claimed the process."""
+    if not process.this().claimed and policy().resumes:
+        warn("no snapshot is taken of a loop outside the main thread, so nothing of it is saved")
 
 
 def _ddp_made(original: Function, ddp: Any, *args: Any, **kwargs: Any) -> None:

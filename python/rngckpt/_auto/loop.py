@@ -37,6 +37,8 @@ from .snapshots import Snapshots
 from .tokens import Token
 from .training import Modules, Training
 
+_PASSES_WITHOUT_STEP = 4097  # more than anyone accumulates
+
 
 class _Steps(Checks):
     """Tells the loop of each backward pass and step."""
@@ -307,6 +309,8 @@ class Loop(Training):
             )
         self._had_backward, self._has_fetched, self._fetched = True, False, None
         self.passes += 1
+        if self.passes == _PASSES_WITHOUT_STEP and self.has_optimizer and not self.step:
+            self.snapshots.turn_off("no optimizer has been seen to make a step, so nothing has been saved")
 
     def _begin_training(self) -> None:
         self._look_for_resume()

@@ -297,7 +297,8 @@ class Resume:
         self._read()
         where, loop, label = self._place, self._loop, position.label
         takes_up = self._followed.takes_up_own_state(position)
-        if where and not where["entry"] and torch.initial_seed() != self._seed_at_load:  # the saved run had ended
+        had_ended = where and not where["entry"] and where["seed"] == where["first_seed"]  # and never seeded again
+        if where and had_ended and torch.initial_seed() != self._seed_at_load:
             self._is_seeded_anew(where, where["seed"], torch.initial_seed())
         if not (where and self._saved) or (label != where["entry"] and label not in where["training"]):
             self.rebuild_buckets()

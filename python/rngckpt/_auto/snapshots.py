@@ -44,6 +44,7 @@ _REHEARSAL_STEP = 3
 _SECONDS_FOR_A_VERDICT = 30.0  # of work that is repeated so that a resume can be verified
 _SECONDS_BEHIND = 300.0  # by which a snapshot may be older than the script's own checkpoint
 _OWN_START = "no snapshot can be used, so the script starts as it would by itself"
+_CHANGED = "; changed since then: {}. The code and the values in the snapshot win over that change"
 
 
 class Host(Protocol):
@@ -135,7 +136,7 @@ class Snapshots:
             if self._session.all(saved is not None) and saved:
                 found.append(saved)
         if names and not found:
-            self._say(_OWN_START)
+            self._start_by_itself()
         behind = ((own_step or 0) - found[0].record["step"]) * found[0].record["step seconds"] if found else 0
         if not self._session.all(behind < _SECONDS_BEHIND):
             return []
@@ -143,6 +144,13 @@ class Snapshots:
         if self._session.all(is_near and not shelf.has_witness(found[0].directory)):
             found[:2] = found[1::-1]
         return found
+
+    def _start_by_itself(self) -> None:
+        """Collective. Another Python, or another number of ranks, may yet be able to use the snapshots."""
+        if os.environ.get("RNGCKPT_STRICT") == "1" and self._own_step is None:
+            raise RestoreError("no snapshot can be used, and RNGCKPT_STRICT forbids starting again")
+        aside = self._session.decide(lambda _: home.put_aside(self._folder))
+        self._say(_OWN_START + f"; they are kept in {aside} until it has finished" * bool(aside))
 
     def prepare(self, own_step: int | None) -> bool:
         """As training begins. Whether a snapshot takes the place of the script's own resume from `own_step`."""
@@ -154,7 +162,8 @@ class Snapshots:
             self._say(f"starting afresh: {difference}")
         folder, board = home.settle() if self.is_on else "", self._host.board
         self._folder, self._is_finished = folder, bool(folder) and own_step is None and home.had_finished()
-        if not (folder and (self._is_finished or shelf.names(folder))):
+        is_edited = own_step is not None and launch.current().changed and not launch.current().requeued
+        if is_edited or not (folder and (self._is_finished or shelf.names(folder))):
             board.abstain("snapshots")
             self._is_finished = False
         elif not board.meet("snapshots", _SECONDS_TO_MEET, "finished" if self._is_finished else folder):
@@ -177,7 +186,7 @@ class Snapshots:
             if self._resume(stack, candidates.pop(0), candidates):
                 return
         if had_any:
-            self._say(_OWN_START)
+            self._start_by_itself()
             if self._own_step is not None:
                 self._session.give_up(self._own_step, Reason.NOT_RESTORED("a snapshot was tried in its place"))
             files.abandon()
@@ -211,7 +220,8 @@ class Snapshots:
             if not (restored := self._try(step, functools.partial(revival.restore, undo))):
                 return False
             undo.pop_all()
-        self._say(f"resuming from {saved.directory} (step {step})")
+        changed = launch.current().changed
+        self._say(f"resuming from {saved.directory} (step {step})" + _CHANGED.format(changed) * bool(changed))
         self._kept, settings, shapes = [os.path.basename(saved.directory)], record["ambient"], record["shapes"]
         others.clear()
         del saved, record

@@ -78,7 +78,8 @@ class Names:
         self._top = os.path.join(top, "")
         own = os.path.join(os.path.abspath(os.environ["RNGCKPT_DIR"]), "")
         installed = (os.path.join(each, "") for each in (sys.prefix, sys.base_prefix, os.path.dirname(os.__file__)))
-        foreign = (*_SYSTEM, *installed, own, os.path.join(own, "periodic", ""))
+        ours = os.path.join(Path(__file__).parents[2], "")
+        foreign = (*_SYSTEM, *installed, ours + "rngckpt", ours + "shim/", own, os.path.join(own, "periodic", ""))
         self._foreign = tuple(each for each in foreign if not self._top.startswith(each))
 
     def of(self, path: str) -> str:

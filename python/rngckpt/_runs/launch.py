@@ -102,7 +102,7 @@ def _on_write(path: str) -> None:
 def _before_child(start_child: Callable[..., None], *args: object) -> None:
     """The child may be the one that trains, and only its parent can settle which run they are."""
     with contextlib.suppress(Error), _State.lock:
-        if (claim := _own()) and not claim.is_settled:
+        if (claim := _own()) and not claim.is_settled and "RNGCKPT_DIR" in os.environ:
             claim.settle()
     start_child(*args)
 

@@ -26,7 +26,7 @@ from .._runs import launch
 from .._state import frames
 from . import files, shelf
 
-_SHARED, _FINISHED, _SNAPSHOTS = "first-rank", "finished.json", "snapshots"
+_SHARED, _FINISHED, _SNAPSHOTS, _ASIDE = "first-rank", "finished.json", "snapshots", "passed-over"
 
 
 class _State:
@@ -117,6 +117,15 @@ def settle() -> str:
     return os.path.join(folder, f"{_SNAPSHOTS}-{int(number) - offset if number.isdecimal() else 0}")
 
 
+def put_aside(snapshots: str) -> str | None:
+    aside = os.path.join(os.path.dirname(snapshots), _ASIDE)
+    shutil.rmtree(aside, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        os.rename(snapshots, aside)
+        return aside
+    return None
+
+
 def share(snapshots: str) -> str:
     """Rank 0 has its snapshots there."""
     folder, own = os.path.dirname(snapshots), launch.current().folder
@@ -162,5 +171,6 @@ def _end() -> None:
             plain_files.replace(str(_finished()), lambda file: file.write(text))
         else:
             files.release(_run_folder())
-        for each in Path(launch.current().folder).glob(f"{_SNAPSHOTS}*"):
+        folder = Path(launch.current().folder)
+        for each in (*folder.glob(f"{_SNAPSHOTS}*"), folder / _ASIDE):
             shutil.rmtree(each, ignore_errors=True)

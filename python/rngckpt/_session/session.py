@@ -26,6 +26,7 @@ Answer = TypeVar("Answer")
 
 AT_SAVE = "a resume from this checkpoint is not exact"
 AT_RESUME = "this resume is not exact"
+_UNSEEN_AT_SAVE = "a resume from this checkpoint cannot be verified"
 
 
 class Ranks(Protocol):
@@ -204,7 +205,8 @@ class Session:
             self.follow()
             if context.rank == 0:
                 everyones, values = self._gathered(context)
-                self.warn(AT_SAVE, *(self._labelled(*each, context) for each in everyones.items()), once=True)
+                lead = AT_SAVE if any(doubt_of(each) > Doubt.UNSEEN for each in everyones) else _UNSEEN_AT_SAVE
+                self.warn(lead, *(self._labelled(*each, context) for each in everyones.items()), once=True)
                 with self._recording():
                     store.finish(context, values)
 

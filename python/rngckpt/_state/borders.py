@@ -86,17 +86,19 @@ class _Known:
 
     names: dict[int, tuple[Namespace, str, str]] = {}  # noqa: RUF012
     modules: set[str] = set()  # noqa: RUF012
-    others: dict[str, Namespace] = {}  # noqa: RUF012
+    installed: dict[str, list[str]] = {}  # noqa: RUF012 - the modules of each package that a project may be
+    own: list[str] = []  # noqa: RUF012
 
 
 class Borders:
     """`users` are the globals of the user's modules. `named` holds the ids for which `name_of` may have an answer."""
 
     def __init__(self, packages: Collection[str]) -> None:
-        for name in [each for each in list(sys.modules) if each not in _Known.modules]:
+        loaded = list(sys.modules)
+        for name in [] if _Known.modules.issuperset(loaded) else [n for n in loaded if n not in _Known.modules]:
             self._learn(name, namespace_of(sys.modules.get(name)))
         self._learn("sys", vars(sys))
-        others = (each for each in _Known.others if package(each) in packages or _Known.others[each])
+        others = {*_Known.own, *(name for each in packages for name in _Known.installed.get(each, ()))}
         spaces = (namespace_of(sys.modules.get(name)) for name in ("__main__", *sorted(others)))
         self.users = {module_name(each): each for each in spaces if each and is_users(each, packages)}
         self.named = _Known.names
@@ -107,7 +109,7 @@ class Borders:
         _Known.modules.add(name)
         is_own = bool(namespace) and is_users(namespace)
         if package(name) not in FRAMEWORKS and not is_standard(namespace):
-            _Known.others[name] = namespace if is_own else {}
+            (_Known.own if is_own else _Known.installed.setdefault(package(name), [])).append(name)
         for key, value in [("__dict__", namespace), *namespace.items()] if not is_own else ():
             if type(value) not in _UNNAMED and (name == "sys" or id(value) not in _Known.names):
                 _Known.names[id(value)] = namespace, name, key
@@ -134,7 +136,7 @@ def users_threads(borders: Borders) -> list[str]:
     tops = (
         (names[key], top) for key, top in sys._current_frames().items() if key in names.keys() - {threading.get_ident()}
     )
-    return [name for name, top in tops if any(borders.is_users(f.f_globals) for f, _ in traceback.walk_stack(top))]
+    return sorted(n for n, top in tops if any(borders.is_users(f.f_globals) for f, _ in traceback.walk_stack(top)))
 
 
 # ---- Code.

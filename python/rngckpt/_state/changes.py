@@ -252,6 +252,7 @@ class Objects:
         """Find what the user has changed. In a job's own run that is nothing which the set-up makes."""
         then, mine, is_own_run = census.unpacked(start), self._start, self.is_own_run
         later = then | census.unpacked(notes["set_up"])
+        values = self._saved_values(saved) if saved else {}
         changed = {path: mine for path, note in mine.notes.items() if then.get(path, note) != note}
         for path, note in (
             self._set_up.near_notes.items()
@@ -262,10 +263,10 @@ class Objects:
             if (
                 self._set_up.values[path][1] != WHOLE
                 and len(before) == 1
+                and values.get(path, exact(SAME)) == exact(SAME)  # hooks that count are called otherwise at a resume
                 and note not in (*before, later.get(path, note))
             ):
                 changed[path] = self._set_up
-        values = self._saved_values(saved) if saved else {}
         self.mentioned, self.moved, self._theirs, self._above = [], [], set(), set()
         for path, where in changed.items():
             index, key, value = where.values[path]
@@ -302,7 +303,8 @@ class Objects:
             plain = (
                 key for key in keys if key in parts and key in start.nodes[index][2] and type(parts[key]) is not list
             )
-            self._theirs.update(graph.step(start.checksums[index], key) for key in plain)
+            now = functools.reduce(graph.step, graph.keys_to(walk.origins, index), 0)  # another variable may hold it
+            self._theirs.update(graph.step(path, key) for key in plain for path in (start.checksums[index], now))
 
     def _skipping(self, saved: Graph) -> Callable[[int, Key], bool]:
         """Also all of an object that the user has given another class."""

@@ -65,6 +65,7 @@ def is_machinery(cls: type) -> bool:
     return f"{cls.__module__}.".startswith(_MACHINERY)
 
 
+@plain.per_class
 def is_handle(cls: type) -> bool:
     return is_active(cls) or issubclass(cls, _classes(f"{_FRESH} {_PASSIVE}"))
 
