@@ -36,7 +36,6 @@ def once(script: str, *arguments: object, every: str | None) -> list[float]:
         return run(directory, script, *arguments, every=every)
 
 
-
 def resume_time(batch: int) -> float:
     with tempfile.TemporaryDirectory() as directory:
         run(directory, "far.py", batch, every=f"{batch}steps")
@@ -55,7 +54,9 @@ def main() -> None:
         return once("wide.py", *size, every="1steps")[0]
 
     report("a snapshot with 1,000 submodules, against 10", in_turns(rounds, stall, (1000, 0), (10, 0)))
-    report("a snapshot beside 5 million paths, against 500,000", in_turns(rounds, stall, (10, 5 * 10**6), (10, 500_000)))
+    report(
+        "a snapshot beside 5 million paths, against 500,000", in_turns(rounds, stall, (10, 5 * 10**6), (10, 500_000))
+    )
     report("a resume at batch 10,000, against one at batch 10", in_turns(rounds, resume_time, 10_000, 10))
 
 

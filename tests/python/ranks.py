@@ -8,8 +8,8 @@ import multiprocessing
 import os
 import pickle
 import signal
-import sys
 import subprocess
+import sys
 import tempfile
 import time
 import traceback
@@ -19,9 +19,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from rngckpt._state.borders import Borders
-
 import rngckpt
+from rngckpt._state.borders import Borders
 
 PR_SET_PDEATHSIG = 1
 LIMIT = float(os.environ.get("RNGCKPT_TEST_LIMIT", "900"))  # seconds; it only ends a hang

@@ -17,7 +17,17 @@ SOURCES = [str(path.relative_to(PACKAGE)) for path in sorted(PACKAGE.rglob("*.py
 LAYERS = ["_base", "_native", "_generators", "_state", "_session", "_runs", "_torch"]
 COLLECTIVE = {"all", "broadcast", "save", "save_memory", "fetch", "fetch_memory", "latest", "should_stop", "poll"}
 # Documented, in named tuples, os, sys and sparse tensors.
-PUBLIC = {"_make", "_replace", "_fields", "_exit", "_getframe", "_current_frames", "_is_immortal", "_indices", "_values"}
+PUBLIC = {
+    "_make",
+    "_replace",
+    "_fields",
+    "_exit",
+    "_getframe",
+    "_current_frames",
+    "_is_immortal",
+    "_indices",
+    "_values",
+}
 
 
 @functools.cache

@@ -87,6 +87,7 @@ LOADERS = {
     "the same with persistent workers": lambda: Subclass(data.Noisy(9), 2, num_workers=2, persistent_workers=True),
     "a sampler that shuffles in place": lambda: DataLoader(data.Noisy(8), 2, sampler=InPlace(np.arange(8))),
     "a sampler that counts its calls": lambda: DataLoader(data.Noisy(8), 2, sampler=Counting()),
+    "any objects shuffled in place": lambda: DataLoader(InPlace([fractions.Fraction(n) for n in range(8)]), 2),
     "a stream that shuffles in place": lambda: DataLoader(InPlace(list(range(8))), 2),
     "the same in a worker": lambda: DataLoader(InPlace(list(range(8))), 2, num_workers=1, persistent_workers=True),
     "a list": lambda: [torch.tensor(index) for index in range(5)],
@@ -131,21 +132,6 @@ def test_a_shuffle_buffer_on_the_loops_generator_is_caught():
     ((same, risks),) = ranks.alone(resumes, lambda: DataLoader(Buffered(random), 1), lambda n: [n - 10])
     assert not same
     assert "a seeded generator of its own" in risks[0]
-
-
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_shuffle_in_place_that_cannot_be_kept_is_a_risk(workers):
-    def job():
-        def make():
-            items = [fractions.Fraction(index) for index in range(8)]
-            return DataLoader(InPlace(items), num_workers=workers, persistent_workers=bool(workers))
-
-        tracker = Tracker(make())
-        list(tracker)
-        return Tracker(make()).restore(tracker.state())
-
-    (risk,) = ranks.alone(job)
-    assert "dataset.items of the loader has changed" in risk
 
 
 @pytest.mark.newest  # it takes two more imports of torch

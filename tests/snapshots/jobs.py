@@ -56,7 +56,7 @@ class Job:
                         env=shared | own,
                         stdout=log,
                         stderr=log,
-                        preexec_fn=lambda group=group: os.setpgid(0, group),  # noqa: PLW1509
+                        preexec_fn=lambda group=group: os.setpgid(0, group),
                     )
                 )
         return processes
@@ -68,7 +68,9 @@ class Job:
             os.killpg(processes[0].pid, signal.SIGKILL)
             raise AssertionError((self.folder / "output").read_text()) from None
         output = (self.folder / "output").read_text()
-        return Start(status, [each.partition("rng-ckpt: ")[2] for each in output.splitlines() if "rng-ckpt: " in each], output)
+        return Start(
+            status, [each.partition("rng-ckpt: ")[2] for each in output.splitlines() if "rng-ckpt: " in each], output
+        )
 
     def start(self, dies=0, by="KILL", **variables):
         """`dies` counts the steps of all starts."""

@@ -1,4 +1,4 @@
-"""What happens to a script from outside, and its result. None of it is in the process, where a snapshot would see it."""
+"""What happens to a script from outside, and its result. It keeps nothing where a snapshot would see it."""
 
 import hashlib
 import os

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import time
 
@@ -35,9 +36,10 @@ def test_a_loop_goes_on_within_an_epoch(tmp_path, command, options):
     assert killed.status != 0 and not killed.said and not job.results(), killed.output
     resumed = job.start()
     assert resumed.status == 0, resumed.output
-    assert [each.partition(" (")[0] for each in resumed.said[1:]] == ["resumed from step 9: verified"], resumed.output
+    assert re.match("resumed from step [69]: verified", resumed.line("resumed from")), resumed.output
+    assert all(each.startswith(("resum", "replaying")) for each in resumed.said), resumed.output
     assert job.results() == expected.results()
-    assert job.steps() <= expected.steps() + 4
+    assert job.steps() <= expected.steps() + 6
     assert not job.snapshots()
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import math
 import os
 import sys
@@ -238,6 +239,7 @@ class Snapshots:
                 with self._only_global_generators():
                     session.apply(manifest._replace(parts=None, risks=[*manifest.risks, *risks]))
                 session.follow()
+            gc.collect()  # the restore has left cycles, which hold the set-up's objects and the data that was read
             self._host.release()
 
         revival.go_on(ready)
@@ -314,7 +316,7 @@ class Snapshots:
 
     def _arm(self) -> None:
         """The loops inside torch are part of the step."""
-        stack = frames.running(sys._getframe())
+        stack = frames.running(sys._getframe(1))  # with its own frame, the list would be in a cycle
         outside = [
             each for each in stack if borders.package(each.f_globals.get("__name__")) not in ("torch", "rngckpt")
         ]

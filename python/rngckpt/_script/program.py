@@ -96,6 +96,7 @@ class _Walking:
         }
         scope = Scope({}, {**roots, _OURS: ours}, hidden=self.hidden, packages=program.packages, special=special)
         self.walk = Walk(scope, census, every_object=every_object)
+        special.clear()  # or the walk would be in a cycle, and keep the script's objects alive
 
     def _frame(self, frame: _Frame) -> Node:
         code, parts = frame.frozen.code, describe.slot_parts(frame.frozen.code, frame.frozen.slots)

@@ -100,6 +100,10 @@ class Describer:
         self._kept = {id(each): each for each in walk.scope.kept}
         self._by_class: dict[type, Callable[..., Node | None]] = {}
 
+    def close(self) -> None:
+        """Without a cycle, the walk lets go of the objects at once."""
+        del self.walk, self._by_class
+
     def describe(self, index: int, thing: Any) -> Node | None:
         cls, identity = type(thing), id(thing)
         if identity in self._avoid or (self._census and index in self._census.avoided):

@@ -20,11 +20,15 @@ def _repeat(item: object, left: int) -> Iterator[object]:
 
 
 def _chain(rest: Any, active: Any) -> Iterator[object]:
-    return itertools.chain.from_iterable(itertools.chain([() if active is None else active], () if rest is None else rest))
+    return itertools.chain.from_iterable(
+        itertools.chain([() if active is None else active], () if rest is None else rest)
+    )
 
 
 def _islice(source: Any, following: int, stop: int, step: int, taken: int) -> Iterator[object]:
-    return itertools.islice(() if source is None else source, following - taken, None if stop < 0 else max(stop - taken, 0), step)
+    return itertools.islice(
+        () if source is None else source, following - taken, None if stop < 0 else max(stop - taken, 0), step
+    )
 
 
 def _cycle(source: Any, seen: list[object], index: int) -> Iterator[object]:

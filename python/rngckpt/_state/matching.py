@@ -198,7 +198,8 @@ class Matching:
         if kind in ("function", "generator", "frame") and not self.code(data[0]):
             return False
         needs_trust = (kind == "made" and data == "getattr") or kind in ("class", "globals")
-        is_partial = kind != "globals" and any(type(part) is list and part in (SAME, GONE) for part in parts.values())
+        gaps = (SAME,) if kind == "dict" else () if kind == "globals" else (SAME, GONE)
+        is_partial = any(type(part) is list and part in gaps for part in parts.values())
         return not (is_partial or kind in ("kept", "position") or (needs_trust and not self.trusted))
 
     def fresh_class(self, index: int) -> type | None:

@@ -15,9 +15,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._generators import kinds
-from . import _compat, borders, describe, frames, graph, process
+from . import _compat, borders, describe, frames, graph, iterators, process
 from .blocks import ATOMS, Bytes, Items, Memory
-from . import iterators
 from .describe import BASES, FUNCTION_PARTS, GLOBALS
 from .graph import CLASS, CLOSURE, DICT, GONE, ITEM, KEY, KEYED, MEMORY, META, SAME, VALUE, Key, Node, Part, layout
 from .matching import Matching

@@ -52,6 +52,9 @@ def _partly(node: Node, keys: set[Key], before: Node) -> Node:
 def changed_nodes(walk: Walk, census: Census, changes: Mapping[int, set[Key]]) -> dict[int, Node]:
     """These objects of the set-up, and the new ones that they hold."""
     nodes = {index: _partly(walk.nodes[index], keys, census.nodes[index]) for index, keys in changes.items()}
+    for index, (kind, data, parts) in nodes.items():
+        if kind == "dict" and walk.origins[index] != census.origins[index]:  # it may be a new one with an old id
+            nodes[index] = kind, data, parts | walk.nodes[index][2]
     queue = list(nodes)
     for index in queue:
         for _, child in graph.children(nodes[index][2]):

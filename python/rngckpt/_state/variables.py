@@ -23,9 +23,8 @@ class Variables(NamedTuple):
 
 def _running() -> list[types.FrameType]:
     """A forked child has its parent's frames too, and never returns to them."""
-    stack = (
-        frames.running(sys._getframe()) if not frames.problem() else [f for f, _ in traceback.walk_stack(None)][::-1]
-    )
+    caller = sys._getframe(1)  # with its own frame, the list would be in a cycle
+    stack = frames.running(caller) if not frames.problem() else [f for f, _ in traceback.walk_stack(caller)][::-1]
     first = max((n for n, each in enumerate(stack) if each.f_globals is vars(multiprocessing.process)), default=0)
     return [each for each in stack[first:] if borders.is_users(each.f_globals)]
 

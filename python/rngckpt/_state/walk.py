@@ -96,7 +96,7 @@ class Walk:
         self._functions: list[types.FunctionType] = []
         with _compat.plain_tensors(), no_collection():
             self._run()
-        del self.describer.walk  # without a cycle, the walk lets go of the objects at once
+        self.describer.close()
 
     def _run(self) -> None:
         scope, users = self.scope, self.borders.users

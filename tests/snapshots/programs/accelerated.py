@@ -1,8 +1,7 @@
+import outside
 import torch
 from accelerate import Accelerator
 from torch.utils.data import DataLoader
-
-import outside
 
 accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
 torch.manual_seed(3)

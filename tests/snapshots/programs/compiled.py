@@ -1,8 +1,7 @@
 """Mixed precision and torch.compile."""
 
-import torch
-
 import outside
+import torch
 
 torch.manual_seed(3)
 network = outside.network()

@@ -1,6 +1,5 @@
-import torch
-
 import outside
+import torch
 
 torch.manual_seed(3)
 weights = torch.randn(3, requires_grad=True)

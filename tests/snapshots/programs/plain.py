@@ -1,9 +1,8 @@
 """Accumulation, a schedule, an average of the weights, and a log."""
 
+import outside
 import torch
 from torch.utils.data import DataLoader
-
-import outside
 
 torch.manual_seed(3)
 model = outside.network()

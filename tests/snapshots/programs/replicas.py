@@ -2,11 +2,10 @@
 
 import sys
 
+import outside
 import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader, DistributedSampler
-
-import outside
 
 
 def train(rank=-1, size=-1):
@@ -14,7 +13,7 @@ def train(rank=-1, size=-1):
     torch.manual_seed(3)
     model = outside.network()
     if "sharded" in sys.argv:
-        from torch.distributed.fsdp import fully_shard  # noqa: PLC0415
+        from torch.distributed.fsdp import fully_shard
 
         fully_shard(model, mesh=dist.device_mesh.init_device_mesh("cpu", (dist.get_world_size(),)))
     else:

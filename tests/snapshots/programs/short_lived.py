@@ -3,10 +3,9 @@
 import gc
 import weakref
 
+import outside
 import torch
 from torch.utils.data import DataLoader
-
-import outside
 
 gc.disable()
 torch.manual_seed(3)

@@ -3,10 +3,9 @@
 import itertools
 import sys
 
+import outside
 import torch
 from torch.utils.data import DataLoader, IterableDataset
-
-import outside
 
 
 class Noise(IterableDataset):

@@ -1,8 +1,7 @@
+import outside
 import torch
 from lightning.fabric import Fabric
 from torch.utils.data import DataLoader
-
-import outside
 
 fabric = Fabric(accelerator="cpu")
 fabric.seed_everything(3)
