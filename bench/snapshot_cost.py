@@ -44,7 +44,7 @@ def resume_time(batch: int) -> float:
 
 def main() -> None:
     rounds = begin(__doc__)
-    steps = in_turns(rounds, lambda every: once("steps.py", every=every)[0], "1h", None)
+    steps = in_turns(rounds, lambda every: once("steps.py", every=every)[0], "3600", None)
     report("a step of 10 ms, against the same without the flag", steps)
     large = once("large.py", rounds, every="1steps")
     report("the stall for a snapshot of 400 MB, against torch.save and fsync", list(zip(large[::3], large[2::3])))

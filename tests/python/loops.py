@@ -120,6 +120,11 @@ def _loaders(job, distribute=False, sharded=False):
     return DataLoader(dataset, BATCH, **order, **options), validation
 
 
+def _start(checkpoint):
+    """How many losses came before it. A callback that held this number would look edited after a resume."""
+    return int(checkpoint.stem.split("-")[-1]) if checkpoint else 0
+
+
 def _result(job, net, optimizer, losses, start, warnings):
     weights = dict(net.named_parameters()) if rank_of(job) else net.state_dict()  # DDP's buffers are rank 0's
     return Result(digest(weights, optimizer.state_dict()), losses, start, warnings)
@@ -342,14 +347,14 @@ class Trainer:
     def run(self, directory, checkpoint):
         import transformers
 
-        start, losses = int(checkpoint.stem.split("-")[-1]) if checkpoint else 0, self.losses
+        losses = self.losses
         first = rank_of(self.job) == 0
 
         class Keep(transformers.TrainerCallback):
             """A step's checkpoint can be written twice, so each is kept under a name of its own."""
 
             def on_save(self, args, state, control, **kwargs):
-                kept = directory / f"{state.global_step:03}-{start + len(losses):04}.ckpt"
+                kept = directory / f"{state.global_step:03}-{_start(checkpoint) + len(losses):04}.ckpt"
                 if dist.is_initialized():
                     dist.barrier()
                 if first:
@@ -362,7 +367,7 @@ class Trainer:
         trainer.add_callback(Keep())
         trainer.train(checkpoint and str(checkpoint))
         self.optimizer = trainer.optimizer
-        return start
+        return _start(checkpoint)
 
 
 class Lightning:
@@ -387,11 +392,11 @@ class Lightning:
     def run(self, directory, checkpoint):
         import pytorch_lightning as pl
 
-        job, losses, start = self.job, self.losses, int(checkpoint.stem) if checkpoint else 0
+        job, losses = self.job, self.losses
 
         def save(_self, trainer, *_):
             if job.saves != "steps" or not trainer.fit_loop._should_accumulate():
-                trainer.save_checkpoint(directory / f"{start + len(losses):04}.ckpt")
+                trainer.save_checkpoint(directory / f"{_start(checkpoint) + len(losses):04}.ckpt")
 
         saver = type("Saver", (pl.Callback,), {f"on_train_{'epoch' if job.saves == 'epochs' else 'batch'}_end": save})
         options = {
@@ -407,7 +412,7 @@ class Lightning:
         trainer = make_trainer(pl, job.ranks, directory, **options)
         trainer.fit(self.net, loader, validation if job.validate else [], ckpt_path=checkpoint)
         self.optimizer = trainer.optimizers[0]
-        return start
+        return _start(checkpoint)
 
 
 FRAMEWORKS = {"PyTorch": Plain, "Fabric": Fabric, "Accelerate": Accelerate, "Trainer": Trainer}

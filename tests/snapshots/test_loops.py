@@ -32,7 +32,7 @@ LOOPS = [
 @pytest.mark.parametrize(("command", "options"), LOOPS)
 def test_a_loop_goes_on_within_an_epoch(tmp_path, command, options):
     expected, job = unbroken(tmp_path, *command, **options), Job(tmp_path / "job", *command, **options)
-    killed = job.start(dies=11)
+    killed = job.start(dies=12)
     assert killed.status != 0 and not killed.said and not job.results(), killed.output
     resumed = job.start()
     assert resumed.status == 0, resumed.output
@@ -48,7 +48,7 @@ def test_a_loop_goes_on_within_an_epoch(tmp_path, command, options):
     ("command", "options"), [each for each in LOOPS if each.id in ("plain", "stream with workers", "DDP", "spawn")]
 )
 def test_sigterm_makes_a_snapshot(tmp_path, command, options):
-    expected, job = unbroken(tmp_path, *command, **options), Job(tmp_path / "job", *command, every="1h", **options)
+    expected, job = unbroken(tmp_path, *command, **options), Job(tmp_path / "job", *command, every="3600", **options)
     stopped = job.start(dies=8, by="TERM")
     assert stopped.status != 0 and not job.results(), stopped.output
     resumed = job.start()

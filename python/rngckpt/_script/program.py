@@ -122,7 +122,7 @@ class _Walking:
         keys = compat.machinery_keys(layer)
         if keys and self._census and self._census.index_of(id(layer), layer) is None:
             return "rebuilt", None, {graph.CLASS: type(layer), graph.DICT: layer.__getstate__()}
-        self.hidden[id(vars(layer))] = keys
+        self.hidden[id(vars(layer))] = (*keys, *compat.composed_keys(layer), *compat.sharding_hook_keys(layer))
         return None
 
 

@@ -26,7 +26,7 @@ Answer = TypeVar("Answer")
 
 AT_SAVE = "a resume from this checkpoint is not exact"
 AT_RESUME = "this resume is not exact"
-_UNSEEN_AT_SAVE = "a resume from this checkpoint cannot be verified"
+_UNSEEN_AT_SAVE = f"{AT_SAVE} if training depends on what follows"
 
 
 class Ranks(Protocol):

@@ -346,7 +346,9 @@ class Objects:
             restore.run([i for i in own if i in matching.twins or (i in matching.lost and self._has_root(matching, i))])
         outcome = Outcome([], [])
         for holder, key, cause in restore.left:
-            if not (skips(holder, key) or _is_machinery(saved["nodes"].get(cause, ("", None, {})))):
+            held = graph.target(saved["nodes"][holder][2].get(key)) if holder in saved["nodes"] else None
+            nodes = (saved["nodes"][each] for each in (cause, held) if each in saved["nodes"])
+            if not (skips(holder, key) or any(map(_is_machinery, nodes))):
                 path = graph.spell([*graph.keys_to(saved["origins"], holder), key])
                 (outcome.left if cause == holder and key != VALUE else outcome.lost).append(path)
         return Outcome(list(dict.fromkeys(outcome.lost)), outcome.left)

@@ -203,6 +203,19 @@ def machinery_keys(layer: torch.nn.Module) -> tuple[str, ...]:
     return ("forward", "_forward", "dynamo_ctx") if is_compiled else ()
 
 
+def composed_keys(layer: torch.nn.Module) -> tuple[str, ...]:
+    """The attributes in which fully_shard and its kin keep their machinery. Each process names them anew."""
+    contract = sys.modules.get("torch.distributed._composable.contract")
+    return tuple(key for key in (contract.STATE_KEY, contract.REGISTRY_KEY) if key in vars(layer)) if contract else ()
+
+
+def sharding_hook_keys(layer: torch.nn.Module) -> tuple[str, ...]:
+    """Where fully_shard puts hooks at its first step, under numbers that differ between processes."""
+    hooks = getattr(layer, "_state_dict_pre_hooks", {}).values()
+    is_sharded = any(str(getattr(each, "__module__", "")).startswith("torch.distributed.fsdp") for each in hooks)
+    return ("_state_dict_pre_hooks", "_load_state_dict_pre_hooks") if is_sharded else ()
+
+
 def hook_steps(optimizer: torch.optim.Optimizer) -> None:
     """Only `__init__` has an optimizer's class call the hooks around a step."""
     optimizer._patch_step_function()

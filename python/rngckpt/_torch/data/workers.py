@@ -26,7 +26,21 @@ class Skip:
     """An index that loads nothing. Batches go to the workers in turn, and this lets a resume begin with any."""
 
 
-class Reporter:
+class Shield:
+    """Stands in for the loader's `worker_init_fn`, so that a worker outlasts the SIGTERM that a save follows."""
+
+    def __init__(self, source: Source) -> None:
+        self._init = source.loader.worker_init_fn
+        self._shield = signals.worker_shield()
+
+    def __call__(self, worker: int) -> None:
+        if self._shield:
+            signals.shield(self._shield)
+        if self._init is not None:
+            self._init(worker)
+
+
+class Reporter(Shield):
     """Stands in for the loader's `worker_init_fn`, and so runs inside each worker.
 
     `preload` holds the states that each worker starts from. With `again` they are set once more before the first
@@ -36,20 +50,16 @@ class Reporter:
     def __init__(
         self, ring: StateRing, source: Source, preload: WorkerList | None, again: bool, spawned: States
     ) -> None:
+        super().__init__(source)
         self._ring, self._spawned = ring, spawned
-        self._init = source.loader.worker_init_fn
         self._collate = source.loader.collate_fn
         self._preload = preload
         self._again = again
         self._own = source.dataset_has_state  # the states then include `dataset.state_dict()`
         self._number = 0
-        self._shield = signals.worker_shield()
 
     def __call__(self, worker: int) -> None:
-        if self._shield:
-            signals.shield(self._shield)
-        if self._init is not None:
-            self._init(worker)
+        super().__call__(worker)
         info: Any = torch.utils.data.get_worker_info()
         self._worker, self._dataset = worker, info.dataset
         self._generators = Generators({"dataset": self._dataset, "collate_fn": self._collate}, counters=True)
@@ -139,9 +149,11 @@ class WorkerStates:
         if self.ring:
             self._epochs += 1
             substitutes["worker_init_fn"] = Reporter(self.ring, source, self._preload, again, self.spawned)
+        elif source.workers:
+            substitutes["worker_init_fn"] = Shield(source)
         if not (substitutes or source.workers):
             return make()
-        with signals.shielded(bool(self.ring)), compat.substituted(source.loader, **substitutes):
+        with signals.shielded(bool(source.workers)), compat.substituted(source.loader, **substitutes):
             return make()
 
     def states(self, fetches: list[int]) -> WorkerList | None:
