@@ -88,12 +88,14 @@ class Census:
         for identity, (index, _, _) in self._identities.items():
             if (found := elder.index_of(identity, walk.objects[index])) is not None and found not in elder.avoided:
                 older[index] = found
-        for index in self.solid - {ROOT}:
+        for index in (each for each in self.origins if each in self.solid):  # parents first
             kind, data, parts = self.nodes[index]
             if kind in ("handle", "name", "function", "class") and index not in older:
                 continue
             if index not in older:
-                keys = {WHOLE, *parts} if late and index in self.near else set()
+                parent = self.origins[index][0]  # what the model has come to hold may be the work of its first step
+                is_held = self.nodes[parent][0] not in ("roots", "globals") if parent in older else parent in self.loose
+                keys = {WHOLE, *parts} if (late or is_held) and index in self.near else set()
                 self.late.add(index)
             else:
                 then = elder.nodes[older[index]]

@@ -16,7 +16,7 @@ from .stored import Graph
 from .walk import Walk
 
 # What a checkpoint from elsewhere may call, besides what this process's own objects are pickled by.
-_HARMLESS = {"builtins": "iter reversed enumerate zip range slice complex bytearray set frozenset"}
+_HARMLESS = {"builtins": "iter reversed enumerate zip range slice complex bytearray set frozenset list dict int float"}
 _HARMLESS |= {"numpy": "dtype ndarray", "torch": "device Size", "re": "_compile"}
 _HARMLESS_MODULES = (
     *("itertools.", "datetime.", "decimal.", "fractions.", "pathlib.", "uuid.", "torch.nn.", "torch.optim."),

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from typing import TypedDict
 
-from . import _compat, graph, process
+from . import _compat, borders, graph, process
 from .census import WHOLE, Census
 from .graph import GONE, KEYED, ROOT, SAME, Key, Node, Origin
 from .walk import Walk
 
+_LIGHT = {*graph.VALUES, "name", "function"}
 _ALWAYS = ("name", "handle")  # they are small, and another process may have them elsewhere
 
 
@@ -49,6 +51,13 @@ def _partly(node: Node, keys: set[Key], before: Node) -> Node:
     return kind, data, kept | dict.fromkeys(keys - parts.keys() - {WHOLE}, GONE)
 
 
+def _name_of(cls: type) -> borders.Name | None:
+    name = str(cls.__module__).replace("__mp_main__", "__main__"), cls.__qualname__
+    with contextlib.suppress(LookupError):
+        return name if borders.find(name) is cls else None
+    return None
+
+
 def changed_nodes(walk: Walk, census: Census, changes: Mapping[int, set[Key]]) -> dict[int, Node]:
     """These objects of the set-up, and the new ones that they hold."""
     nodes = {index: _partly(walk.nodes[index], keys, census.nodes[index]) for index, keys in changes.items()}
@@ -57,8 +66,13 @@ def changed_nodes(walk: Walk, census: Census, changes: Mapping[int, set[Key]]) -
             nodes[index] = kind, data, parts | walk.nodes[index][2]
     queue = list(nodes)
     for index in queue:
-        for _, child in graph.children(nodes[index][2]):
-            if child not in nodes and (child >= census.size or walk.nodes[child][0] in _ALWAYS):
+        for key, child in graph.children(nodes[index][2]):
+            kind = walk.nodes[child][0]
+            # Another process finds an object of the set-up by its path, which it may lack if that runs through here.
+            is_cut_off = census.origins.get(child) == (index, key) and child not in walk.blocks
+            if child not in nodes and is_cut_off and kind == "class" and (name := _name_of(walk.objects[child])):
+                nodes[child] = "name", name, {}
+            if child not in nodes and (child >= census.size or kind in _ALWAYS or (is_cut_off and kind in _LIGHT)):
                 nodes[child] = walk.nodes[child]
                 queue.append(child)
     return nodes
