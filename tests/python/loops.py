@@ -354,6 +354,7 @@ class Trainer:
             """A step's checkpoint can be written twice, so each is kept under a name of its own."""
 
             def on_save(self, args, state, control, **kwargs):
+                directory = Path(args.output_dir)
                 kept = directory / f"{state.global_step:03}-{_start(checkpoint) + len(losses):04}.ckpt"
                 if dist.is_initialized():
                     dist.barrier()
@@ -396,7 +397,7 @@ class Lightning:
 
         def save(_self, trainer, *_):
             if job.saves != "steps" or not trainer.fit_loop._should_accumulate():
-                trainer.save_checkpoint(directory / f"{_start(checkpoint) + len(losses):04}.ckpt")
+                trainer.save_checkpoint(Path(trainer.default_root_dir) / f"{_start(checkpoint) + len(losses):04}.ckpt")
 
         saver = type("Saver", (pl.Callback,), {f"on_train_{'epoch' if job.saves == 'epochs' else 'batch'}_end": save})
         options = {

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import json
+import inspect
 import multiprocessing
 import os
 import pickle
@@ -70,7 +71,9 @@ def _rank_main(rank, size, directory, function, args, environment):
     os.environ.update(GLOO_SOCKET_IFNAME="lo", **environment)
     torch.set_num_threads(1)
     this_test = Path(os.environ.get("PYTEST_CURRENT_TEST", "").partition("::")[0]).stem
-    for name in [each for each in sys.modules if each.startswith("test_") and each != this_test]:
+    imported = getattr(sys.modules.get(this_test), "__dict__", {}).values()
+    used = {this_test, *(each.__name__ for each in map(inspect.getmodule, imported) if each)}
+    for name in [each for each in sys.modules if each.startswith("test_") and each not in used]:
         del sys.modules[name]  # they would count as the script's, and be walked at each save
     try:
         if size > 1:

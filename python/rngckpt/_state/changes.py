@@ -344,6 +344,8 @@ class Objects:
                 if i < saved["known"] and node[0] not in (*graph.VALUES, "handle")
             ]
             restore.run([i for i in own if i in matching.twins or (i in matching.lost and self._has_root(matching, i))])
+            live.objects.clear()  # these are in a cycle, and a loader's workers end slowly if the collector frees them
+            restore.made.clear()
         outcome = Outcome([], [])
         for holder, key, cause in restore.left:
             held = graph.target(saved["nodes"][holder][2].get(key)) if holder in saved["nodes"] else None

@@ -39,6 +39,7 @@ _DATE = re.compile(r"(?<!\d)(20\d\d)[-_./]?(\d\d)[-_./]?(\d\d)(?:[-_./T ]?\d\d(?
 _TIME = re.compile(r"(?<!\d)([0-2]\d)([-_:])([0-5]\d)\2([0-5]\d)(?!\d)")
 _EPOCH = re.compile(r"(?<![\d.])(\d{10})(?:\.?\d+)?")
 _BY_CHANCE = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|\btmp\.?\w{6,10}\b| at 0x\w+")
+_TOKEN = re.compile(r"(?=.*\d)(?=.*[a-f])[\da-f]{12,}")  # a random id
 _SHORTEST_FACT = 4  # characters; a shorter value equals a variable of the environment too often by chance
 
 
@@ -164,7 +165,9 @@ def is_incidental(value: object, clocks: Clocks) -> bool:
     if type(value) is int:
         seconds = (value / unit for unit in (1, 10**3, 10**9) if value.bit_length() < 64)
         return value == os.getpid() or any(clocks.wall - clocks.age <= each <= clocks.wall for each in seconds)
-    return type(value) is str and value in (socket.gethostname(), os.environ.get("SLURMD_NODENAME"))
+    if type(value) is not str:
+        return False
+    return value in (socket.gethostname(), os.environ.get("SLURMD_NODENAME")) or bool(_TOKEN.fullmatch(value))
 
 
 def _facts() -> dict[str, str]:

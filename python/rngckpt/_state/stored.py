@@ -31,7 +31,9 @@ def graph_of(nodes: dict[int, Node], walk: Walk, census: Census, digests: dict[i
             while index != ROOT and index not in origins:
                 origins[index] = (census if index < census.size else walk).origins[index]
                 index = origins[index][0]
-    clocks = process.Clocks.now()
+    clocks, numbers = process.Clocks.now(), (part for node in nodes.values() for part in node[2].values())
+    if not any(type(each) is float and process.is_incidental(each, clocks) for each in numbers):
+        clocks = process.Clocks(-1.0, -1.0, -1.0)  # no number is a reading of these, and equal states have equal bytes
     return Graph(
         nodes=nodes,
         origins=origins,

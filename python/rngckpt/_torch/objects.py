@@ -85,7 +85,7 @@ def capture(objects: Objects, captured: Captured[Any]) -> None:
     captured.data[_START] = reading.start  # most often the same on all ranks, and so stored once
     captured.data[_NOTES] = tree.encode(reading.notes)
     captured.data[_GRAPH] = Changes(reading.changes.graph, {}).encode()
-    captured.essential |= {_START, _NOTES}
+    captured.essential |= {_START, _NOTES} | (set() if reading.changes.graph["nodes"] else {_GRAPH})
     blocks = {_BLOCK + digest: data for digest, data in reading.changes.blocks.items()}
     captured.data |= blocks
     captured.optional |= blocks.keys() if objects.reach == Reach.OBJECTS else set()

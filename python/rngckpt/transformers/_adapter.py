@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypedDict
@@ -183,7 +184,10 @@ class TrainerAdapter:
         trainer, session = self._trainer, self.session
         session.modules = lambda: [each.module for each in session.models] or [trainer.model]
         session.reach, session.objects, session.framework = Reach.ALL, None, self._scope
-        session.roots = {f"callbacks[{index}]": each for index, each in enumerate(self._users_callbacks())}
+        session.roots = {}
+        for each in self._users_callbacks():  # under names that outlast the removal of another
+            labels = (f"callbacks[{type(each).__qualname__}#{number}]" for number in itertools.count())
+            session.roots[next(label for label in labels if label not in session.roots)] = each
         for name, value in vars(trainer).items():
             if name in _HOLDERS or kinds.kind_of(value):
                 session.roots[f"trainer.{name}"] = value

@@ -48,7 +48,7 @@ class SamplerTap:
             has_workers
         )  # a new iterator with workers asks twice, and draws the workers' seed in between
         self.on_iter: Callable[[], Iterator[Any]] | None = None
-        self.on_idle: Callable[[], Iterator[Any]] = lambda: iter(sampler)
+        self.on_idle: Callable[[], Iterator[Any]] | None = None
         self.stray = False
         _forward_state(sampler, self)
 
@@ -61,8 +61,8 @@ class SamplerTap:
     def __iter__(self) -> Iterator[Any]:
         if self.idle_calls:
             self.idle_calls -= 1
-            return self.on_idle()
-        on_iter, self.on_iter = self.on_iter, None
+            return self.on_idle() if self.on_idle else iter(self.sampler)
+        on_iter, self.on_iter, self.on_idle = self.on_iter, None, None  # they would keep the loader in a cycle
         if on_iter is None:
             self.stray = True
             return iter(self.sampler)
