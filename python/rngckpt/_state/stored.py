@@ -37,7 +37,7 @@ def graph_of(nodes: dict[int, Node], walk: Walk, census: Census, digests: dict[i
     return Graph(
         nodes=nodes,
         origins=origins,
-        known=census.size,
+        known=census.size if nodes else 0,
         digests=digests,
         clocks=(clocks.wall, clocks.monotonic, clocks.age),
         hooks=_compat.hooks_made(),
