@@ -50,13 +50,25 @@ is_exact() {
 }
 
 # bats test_tags=full
-@test "the stop signal requeues a plain script, which goes on from its own last checkpoint" {
+@test "the stop signal requeues a plain script that is waiting, which goes on from its last save" {
     id=$(submit -N3 --rng-ckpt "srun python $script plain dies=11")
     wait_until all_wait_or_have_ended
     scancel --signal=USR1 "$id"
     finish "$id"
     expect "$(restarts_of "$id")" 1
     expect "$(count '^rng-ckpt: resumed from step 6: verified (.* on 3 ranks)$' job.out)" 1
+}
+
+# bats test_tags=full
+@test "a loop with no checkpoint code outlasts its time limit with the flag alone" {
+    sed 's/sleep(0.1)/sleep(0.45)/' "$source_root/examples/plain/train.py" >slow.py
+    sed 's/sleep(0.1)/sleep(0)/' "$source_root/examples/plain/train.py" >quick.py
+    id=$(sbatch --parsable --rng-ckpt --time=1 --output=job.out --wrap 'srun python slow.py')
+    patience=300 finish "$id"
+    (($(restarts_of "$id") > 0))
+    expect "$(count '^rng-ckpt: resumed from step [0-9]*: verified' job.out)" "$(restarts_of "$id")"
+    expect "$(results job.out)" "$(srun python quick.py | results)"
+    expect "$(find . -name '*.snapshot')" ""
 }
 
 # rehearses KIND OPTION...: the run would never end by itself.

@@ -3,8 +3,8 @@
 import contextlib
 import ctypes
 import gc
-import json
 import inspect
+import json
 import multiprocessing
 import os
 import pickle

@@ -112,6 +112,7 @@ def test_damage_fails_every_rank_unless_the_user_asks_to_go_on(damage, cause):
     assert [cause in text for text in first.warnings] == [True]
 
 
+@pytest.mark.full
 def test_another_world_size_is_refused_or_resized_on_request():
     two, three = (Case(saves=("epochs",), ranks=size) for size in (2, 3))
     train(two, "whole")
@@ -144,6 +145,7 @@ def test_validate_test_predict_and_fine_tuning_restore_nothing_at_any_size():
     assert ranks.alone(job, [RNGCheckpoint()]) == ranks.alone(job, [])
 
 
+@pytest.mark.full
 def test_the_tuner_and_several_fits_go_as_without_it():
     def job(callbacks):
         model = module()
@@ -177,6 +179,7 @@ class SaveAtTheEnd(pl.Callback):
     [{"max_epochs": 1}, {"max_steps": 4}, {"max_steps": 3}, {"callbacks": lambda _: [RNGCheckpoint(), Stopper()]}],
     ids=["max_epochs", "max_steps", "max_steps at an epoch's end", "should_stop"],
 )
+@pytest.mark.full
 def test_a_finished_run_goes_on_as_a_longer_one_would_have(limit):
     case = Case(saves=("epochs",), workers=2, persistent=True, scheduler="summed")
     (whole,) = train(case, "whole")
@@ -223,6 +226,7 @@ def _saving_from(hook, then=lambda: None):
 
 
 @pytest.mark.parametrize("hook", ["on_after_backward", "on_validation_batch_end"])
+@pytest.mark.full
 def test_a_save_from_inside_a_step_says_so_then_and_at_the_resume(hook):
     case = Case(saves=(), validate=1.0)
     (whole,) = train(case, "whole", callbacks=_saving_from(hook))
@@ -314,6 +318,7 @@ def test_the_bucket_layout_is_what_makes_three_ranks_exact():
     assert not cases.merged(ranks.run(3, job))[0].exact
 
 
+@pytest.mark.full
 def test_a_static_graph_on_three_ranks_is_a_risk():
     strategy = pl.strategies.DDPStrategy(static_graph=True)
     first, *_ = train(Case(ranks=3, saves=("epochs",), epochs=1), "whole", strategy=strategy)

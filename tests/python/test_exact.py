@@ -14,18 +14,17 @@ from rngckpt.lightning import RNGCheckpoint
 
 SEEDS = range(*map(int, os.environ.get("RNGCKPT_TEST_SEEDS", "100:104" if OLDEST else "0:6").split(":")))
 SIZES = (1, 2, 1, 3, 1, 4)
-SLOW = {  # each has a quicker neighbour that takes the same way through the code
-    "4 ranks",
-    "2 workers",
-    "DistributedSampler",
-    "a dataset's own generators",
-    "IterableDataset, persistent workers",
-    "StatefulDataLoader, 2 workers",
-    "step scheduler",
-    "epoch scheduler",
-    "bf16-mixed",
-    "limit_train_batches",
-    "a sampler that draws as it goes",
+QUICK = {  # between them they take most ways through the code
+    "within an epoch, and its last batch",
+    "the module's hooks draw",
+    "persistent workers",
+    "the loader's own generator",
+    "a map-style and an iterable loader",
+    "StatefulDataLoader, a dataset with state",
+    "sanity check, validation within an epoch",
+    "metrics summed over an epoch",
+    "manual optimization",
+    "3 ranks",
 }
 
 
@@ -69,7 +68,9 @@ def _first(checkpoints):
     "case",
     [
         pytest.param(
-            case, id=name, marks=[pytest.mark.newest] * case.needs_torchdata() + [pytest.mark.full] * (name in SLOW)
+            case,
+            id=name,
+            marks=[pytest.mark.newest] * case.needs_torchdata() + [pytest.mark.full] * (name not in QUICK),
         )
         for name, case in cases.NAMED.items()
     ],

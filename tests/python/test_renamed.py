@@ -82,7 +82,7 @@ def check(module, train, names, directory):
     return noticed
 
 
-@pytest.mark.parametrize("every", [11, pytest.param(1, marks=pytest.mark.full)])
+@pytest.mark.parametrize("every", [41, pytest.param(1, marks=pytest.mark.full)])
 @pytest.mark.parametrize(
     "module", [pytest.param(each, marks=[pytest.mark.newest] * ("transf" in each)) for each in JOBS]
 )

@@ -35,20 +35,14 @@ SCENARIOS = loops.NAMED | {
     "a restored epoch from which no batch is taken": loops.Job(limit=2, loader="own generators"),
     "buffers in a validation that bypasses DDP": loops.Job(ranks=2, buffers=True, validate="epochs", batches=2),
 }
-COMMON = ("persistent workers, at an epoch's end", "IterableDataset", "3 ranks")
+COMMON = ("persistent workers, at an epoch's end", "IterableDataset")
 QUIRKS = list(SCENARIOS)[len(loops.NAMED) :]
 OWN = {
-    "Lightning": QUIRKS,
-    "PyTorch": (
-        "2 workers",
-        "the loader's own generator",
-        "between two micro-batches",
-        "buffers that differ by rank",
-        *QUIRKS,
-    ),
-    "Fabric": ("an epoch that is left early",),
-    "Accelerate": ("persistent workers", "a dataset's and a model's own generators", "IterableDataset, 2 ranks"),
-    "Trainer": ("a dataset's and a model's own generators", "validation after each epoch", "gradient accumulation"),
+    "Lightning": QUIRKS[:3],
+    "PyTorch": ("3 ranks", "the loader's own generator", "between two micro-batches", *QUIRKS[2:]),
+    "Fabric": (),
+    "Accelerate": ("a dataset's and a model's own generators",),
+    "Trainer": ("a dataset's and a model's own generators", "gradient accumulation"),
 }
 
 loops.preload(newest=not OLDEST)
@@ -95,7 +89,7 @@ def test_scenario(framework, job, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("framework", "seed"), [param(each, seed, name=seed, full=seed == 1) for each in loops.FRAMEWORKS for seed in SEEDS]
+    ("framework", "seed"), [param(each, seed, name=seed, full=True) for each in loops.FRAMEWORKS for seed in SEEDS]
 )
 def test_seeded_combination(framework, seed, tmp_path):
     assert_exact(framework, loops.drawn(seed, framework, SIZES[seed % len(SIZES)]), tmp_path, control=0)

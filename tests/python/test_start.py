@@ -23,6 +23,7 @@ def all_differ(*lists):
     return all(len(set(column)) == len(lists) for column in zip(*lists))
 
 
+@pytest.mark.full
 def test_a_requeued_job_draws_the_same_in_each_of_its_steps_and_nobody_else_does(draws):
     first = [draws(SLURM_JOB_ID="7"), draws(SLURM_JOB_ID="7"), draws(SLURM_JOB_ID="7", SLURM_PROCID="1")]
     requeued = {"SLURM_JOB_ID": "7", "SLURM_RESTART_COUNT": "1"}
@@ -53,6 +54,7 @@ def test_a_python_without_torch_is_left_alone_and_the_users_sitecustomize_runs(s
 
 
 @pytest.mark.newest
+@pytest.mark.full
 def test_behind_the_users_sitecustomize_torch_and_numpy_still_start_alike(site, draws):  # noqa: F811
     Path("own").mkdir()
     Path("own/sitecustomize.py").touch()

@@ -96,7 +96,9 @@ def case_of(variant=lambda pl, base, settings: base):
     return cases.Case(ranks=2, saves=("steps",), validate=2, sanity=1, accumulate=2, batches=4, variant=both)
 
 
-@pytest.mark.parametrize("hook", PLACES)
+@pytest.mark.parametrize(
+    "hook", [pytest.param(each, marks=[pytest.mark.full] * (n % 3 > 0)) for n, each in enumerate(PLACES)]
+)
 def test_the_signal_lands(hook):
     begun = stop_and_resume(case_of(), hook)
     assert hook != "on_validation_start" or begun < 3
@@ -126,5 +128,6 @@ def _uneven_validation(pl, base, settings):
 
 
 @pytest.mark.parametrize("variant", [_swapping_weights, _uneven_validation])
+@pytest.mark.full
 def test_a_validation_that_cannot_be_given_up_is_finished(variant):
     assert stop_and_resume(case_of(variant), "on_validation_start") == 3

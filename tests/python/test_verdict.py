@@ -318,6 +318,7 @@ pl.Trainer(max_epochs=10**6, logger=False, callbacks=[saver]).fit(Model(), loade
     ("term", "status", "text"),
     [("torch.rand(1)", 0, "exact: both"), pytest.param("next(self.count)", 1, "state is lost", marks=pytest.mark.full)],
 )
+@pytest.mark.full
 def test_rehearse_answers_for_an_unedited_script_and_leaves_no_checkpoint(term, status, text):
     Path("train.py").write_text(UNEDITED.format(term))
     command = ["rng-ckpt", "rehearse", "--", sys.executable, "train.py"]

@@ -38,7 +38,7 @@ EXACT = {
     ),
     "into one file": (2, Options(dies=11, every=4), {"save_distributed_checkpoint": False}),
 }
-SLOW = {"at an epoch's end, with accumulation", "into one file"}
+SLOW = {"tensor parallelism", "at an epoch's end, with accumulation", "into one file"}
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.full] * (name in SLOW)) for name in EXACT])
@@ -58,6 +58,7 @@ def test_each_rank_writes_its_own_data_into_a_directory_that_the_command_reads()
     assert "ranks     2" in subprocess.run(["rng-ckpt", "show", checkpoint], capture_output=True, text=True).stdout
 
 
+@pytest.mark.full
 def test_a_directory_whose_writing_was_cut_short_is_not_taken():
     starts.start(scripts.lightning, Options(dies=5, every=4), 2)
     for name in ("rng.json", "meta.pt"):
@@ -66,6 +67,7 @@ def test_a_directory_whose_writing_was_cut_short_is_not_taken():
     assert again.endings == starts.whole(scripts.lightning, Options(every=4), 2).endings
 
 
+@pytest.mark.full
 def test_periodic_checkpoints_are_directories_of_which_one_is_kept():
     options = Options(dies=11, validate=True)
     resumed = starts.killed_and_resumed(never_saves, options, 2, RNGCKPT_EVERY="0.000001")

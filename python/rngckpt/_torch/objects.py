@@ -36,7 +36,12 @@ def scope(
     kept: list[object] = []
     for layer in (each for model in models for each in model.modules()):
         own = (*compat.metric_state(layer), "_computed") if isinstance(layer, metric) else ()
-        passed_over[id(vars(layer))] = ("training", *own, *compat.composed_keys(layer), *passed_over.get(id(vars(layer)), ()))
+        passed_over[id(vars(layer))] = (
+            "training",
+            *own,
+            *compat.composed_keys(layer),
+            *passed_over.get(id(vars(layer)), ()),
+        )
         kept += compat.checkpointed(layer)
 
     def optimizer(thing: object) -> None:
