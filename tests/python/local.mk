@@ -1,1 +1,1 @@
-EXTRA_DIST += tests/python tests/unedited tests/snapshots tests/cuda tests/golden/python
+EXTRA_DIST += tests/python tests/unedited tests/snapshots tests/cuda tests/golden/python tests/golden/snapshot-1

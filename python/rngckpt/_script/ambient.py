@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from .._runs import launch
 from .._torch import compat
 
 Setting = tuple[Callable[[], object], Callable[[Any], object]]
@@ -46,6 +47,12 @@ def read() -> dict[str, object]:
         with contextlib.suppress(RuntimeError, OSError):  # torch refuses the old TF32 queries once its newer are used
             found[name] = get()
     return found
+
+
+def to_save() -> dict[str, object]:
+    """Where the script has stayed in the directory that it was started in, a copy of that directory is as good."""
+    found = read()
+    return {name: each for name, each in found.items() if (name, each) != ("directory", launch.current().top)}
 
 
 def write(saved: dict[str, object]) -> None:
