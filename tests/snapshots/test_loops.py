@@ -12,9 +12,11 @@ from jobs import Job, unbroken
 
 full, needs = pytest.mark.full, pytest.mark.needs
 TORCHRUN = ("-m", "torch.distributed.run", "--nproc-per-node=3", "--master-addr=127.0.0.1", "--master-port=29617")
+RUNPY = ("-c", "import runpy, sys, torch; runpy.run_path(sys.argv[1], run_name='__main__')")
 
 LOOPS = [
     pytest.param(["plain.py"], {}, id="plain"),
+    pytest.param(["plain.py"], {"launcher": RUNPY}, id="runpy", marks=full),
     pytest.param(["no_optimizer.py"], {}, id="no optimizer", marks=full),
     pytest.param(["short_lived.py"], {}, id="short-lived objects", marks=full),
     pytest.param(["stream.py", "0"], {}, id="stream", marks=full),

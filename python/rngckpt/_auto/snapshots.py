@@ -381,7 +381,9 @@ class Snapshots:
         except Exception as error:
             self._session.warn("no snapshot can be taken at present", describe(error), once=True, any_rank=True)
             return None
-        image.record.update({"files": mark, "ambient": ambient.to_save(), "shapes": compiling.read(), "time": time.time()})
+        image.record.update(
+            {"files": mark, "ambient": ambient.to_save(), "shapes": compiling.read(), "time": time.time()}
+        )
         image.record.update({"step": self._host.step, "step seconds": min(self._step_seconds, 1e9)})
         return image
 

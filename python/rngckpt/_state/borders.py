@@ -102,6 +102,8 @@ class Borders:
         spaces = (namespace_of(sys.modules.get(name)) for name in ("__main__", *sorted(others)))
         self.users = {module_name(each): each for each in spaces if each and is_users(each, packages)}
         self.named = _Known.names
+        if main := namespace_of(sys.modules.get("__main__")):  # under runpy, __mp_main__ may still be the launcher
+            self.users["__main__"] = main
         self._ids = set(map(id, self.users.values()))
 
     @staticmethod
