@@ -43,7 +43,8 @@ void verdict_line(const findings_t *findings, const char *reason, bytes_t *line)
                     findings->identical, findings->identical == 1 ? "step is" : "steps are", findings->world_size,
                     findings->world_size == 1 ? "" : "s");
     else if (findings->identical && findings->gap == GAP_NONE)
-        text_format(text, sizeof text, VERDICT_UNCHECKED " (the repeated steps are identical, but later ones may not be)");
+        text_format(text, sizeof text,
+                    VERDICT_UNCHECKED " (the repeated steps are identical, but later ones may not be)");
     else
         text_format(text, sizeof text, VERDICT_UNCHECKED " (%s)", gaps[findings->gap % GAP_COUNT]);
     bytes_add_text(line, text);

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import _thread
 import contextlib
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -53,7 +54,7 @@ class Ending:
         self._session, self._before_exit = session, before_exit
         self._postponer = _Postponer(self._on_signal)
         self._pid, self._heeds, self._stops = os.getpid(), False, False
-        self._events = self._steps = self._watches = 0
+        self._events = self._steps = self._watches = self._stop_signal = 0
         self._deadline = self._told_at = -_SECONDS_TO_HEED
         self._asked_at, self._longest_step = time.monotonic(), 0.0
 
@@ -61,7 +62,7 @@ class Ending:
         """Call it again when the script may have installed a handler."""
         for number in signals.stop_signals() if "SLURM_JOB_ID" in os.environ else ():
             if signals.is_free(number, or_ignored=True):
-                signals.listen(number)
+                signals.listen(number, self._on_stop)
                 self._heeds = True
         for number in signals.WARNINGS:
             handler = signal.getsignal(number)
@@ -96,6 +97,11 @@ class Ending:
         elif not self.is_under_way:
             self._limit(max(_SECONDS_FOR_A_STEP, 3 * self._longest_step))
 
+    def _on_stop(self, number: int) -> None:
+        if os.getpid() == self._pid and self._heeds and not (self.is_under_way or self._stop_signal):
+            self._stop_signal = number
+            self._on_signal()
+
     def _limit(self, seconds: float) -> None:
         self._watches += 1
         _thread.start_new_thread(self._insist, (seconds, self._watches))  # threading's locks may be held right now
@@ -107,6 +113,12 @@ class Ending:
         stand_in = self._postponer.stand_ins.get(signal.SIGTERM)
         if watch != self._watches:
             return
+        if self._stop_signal and self._heeds and not self._stops:
+            ctypes.CDLL(None).signal(
+                self._stop_signal, None
+            )  # its default action ends the task, and the job is requeued
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {self._stop_signal})
+            signal.raise_signal(self._stop_signal)
         if self._stops or (
             events >> signal.SIGTERM & 1 and stand_in and getattr(stand_in.handler, "__module__", "") == __name__
         ):

@@ -41,8 +41,8 @@ def stop_signals() -> list[int]:
 class StopHandler:
     """Notes the signal for `should_stop`, then calls the handler that was there before."""
 
-    def __init__(self, previous: Handler) -> None:
-        self.previous = previous
+    def __init__(self, previous: Handler, tell: Callable[[int], None] | None = None) -> None:
+        self.previous, self._tell = previous, tell
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         note_warning()
@@ -50,6 +50,8 @@ class StopHandler:
         this.signalled = True
         if this.context:
             this.context.request_stop()
+        if self._tell:
+            self._tell(number)
         if callable(self.previous):
             self.previous(number, frame)
 
@@ -60,11 +62,11 @@ def is_free(number: int, or_ignored: bool) -> bool:
     return handler == signal.SIG_DFL or (or_ignored and handler == signal.SIG_IGN) or isinstance(handler, StopHandler)
 
 
-def listen(number: int) -> None:
+def listen(number: int, tell: Callable[[int], None] | None = None) -> None:
     previous = signal.getsignal(number)
     if not isinstance(previous, StopHandler):
         try:
-            signal.signal(number, StopHandler(previous))
+            signal.signal(number, StopHandler(previous, tell))
         except (ValueError, OSError) as error:
             raise Error(f"cannot listen for signal {number}: {error}") from None
 
