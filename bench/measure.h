@@ -3,6 +3,7 @@
 #define RNGCKPT_BENCH_MEASURE_H
 
 #include <rngckpt.h>
+#include <rngckpt_private.h>
 
 #include <fcntl.h>
 #include <stdio.h>
