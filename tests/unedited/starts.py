@@ -52,18 +52,19 @@ def start(function, options, size=1, flag=True, directory=".", restart=0, job=7,
     environment |= {"RNGCKPT_STOP_INTERVAL": "0.000001", **variables}
     os.makedirs(directory, exist_ok=True)
     with ranks.inside(directory):
+        fate = Path(f"dies-at-{getattr(options, 'dies', None)}")
+        options = dataclasses.replace(options, dies=None) if isinstance(options, scripts.Options) else options
+        fate.mkdir()
         endings = ranks.run(size, _rank, function, options, environment=environment)
+        fate.rmdir()
         lines = [line for rank in range(size) for line in Path(f"log-{rank}").read_text().splitlines()]
     return Start(endings, [line.partition("rng-ckpt: ")[2] for line in lines if "rng-ckpt: " in line])
 
 
 def killed_and_resumed(function, options, size=1, flag=True, directory="job", **variables):
     """By a requeue."""
-    fate, options = Path(directory, f"dies-at-{options.dies}"), dataclasses.replace(options, dies=None)
-    fate.mkdir(parents=True)
     assert start(function, options, size, flag, directory, **variables) == Start([None] * size, [])
-    fate.rmdir()
-    return start(function, options, size, flag, directory, restart=1, **variables)
+    return start(function, dataclasses.replace(options, dies=None), size, flag, directory, restart=1, **variables)
 
 
 def killed_and_submitted_again(function, options, size=1, flag=True, directory="job"):

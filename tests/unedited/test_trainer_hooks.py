@@ -42,11 +42,8 @@ def script(hook=None, make_optimizer=None, resumes=False):
             optimizer.param_groups[0]["eps"] *= 10
 
         def die(_self, _args, state, *_, **__):
-            if state.global_step == 8 and os.path.isdir("dies"):
-                os.rmdir("dies")
-                raise scripts.Killed
+            options.passed(state.global_step)
 
-        os.makedirs("dies" if options.dies else ".", exist_ok=True)
         hooks = {"on_step_end": die}
         callback = type("Hooks", (TrainerCallback,), hooks | ({hook: shrink} if hook else {}))
         torch.manual_seed(0)
@@ -54,7 +51,7 @@ def script(hook=None, make_optimizer=None, resumes=False):
         optimizers = (make_optimizer and make_optimizer(model.parameters(), 0.1), None)
         arguments = TrainingArguments("out", use_cpu=True, save_steps=3, disable_tqdm=True, report_to=[])
         trainer = Trainer(model, arguments, train_dataset=data, callbacks=[callback()], optimizers=optimizers)
-        trainer.train(resumes and options.dies is None)
+        trainer.train(resumes and os.path.isdir("out/checkpoint-6"))
         return [each.tolist() for each in model.parameters()]
 
     return train
