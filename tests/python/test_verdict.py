@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -161,7 +162,7 @@ def test_a_clock_a_host_and_a_path_do_not_cry_wolf():
         def init(net, *arguments):
             make(net, *arguments)
             net.began, net.t0, net.pid = time.time(), time.perf_counter(), os.getpid()
-            net.where, net.out, net.run = socket.gethostname(), f"out/{os.getpid()}", os.urandom(8).hex() + "1"
+            net.where, net.out, net.run = socket.gethostname(), f"out/{uuid.uuid4()}", os.urandom(8).hex() + "1"
             net.busy, net.log = 0.0, open(os.devnull, "w")  # noqa: SIM115
 
         def odd_part(net):

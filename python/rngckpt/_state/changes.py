@@ -12,6 +12,7 @@ import functools
 import itertools
 import math
 import os
+import zlib
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple, TypedDict
 
@@ -209,12 +210,12 @@ class Objects:
                 if outline and outline != _outline(before.nodes, before.digests.get, path):
                     watched.append((path, sorted(fresh - {outline, ""})))
         changes, too_large = self._changes(walk, {index: keys for index, keys in found.items() if keys}, largest)
-        far = {before.checksums[index] for index in found if index not in before.near}
-        far_notes = (
-            {p: self._start.notes[p] for p, (i, _, _) in self._start.values.items() if self._start.checksums[i] in far}
-            if far
-            else {}
-        )
+        far = [
+            graph.step(before.checksums[index], key)
+            for index, keys in found.items()
+            for key in ({*keys, WHOLE, CLASS} if keys and index not in before.near else ())
+        ]
+        far_notes = {path: self._start.notes[path] for path in sorted(far) if path in self._start.notes}
         notes = Notes(set_up=self._packed[1], seed=self.seed, unseen=self._unseen(walk), watched=watched)
         return Reading(changes, notes, self._packed[0] + census.packed(far_notes), too_large)
 
@@ -253,6 +254,11 @@ class Objects:
         then, mine, is_own_run = census.unpacked(start), self._start, self.is_own_run
         later = then | census.unpacked(notes["set_up"])
         values = self._saved_values(saved) if saved else {}
+
+        def is_trained(path: int) -> bool:
+            value = values.get(path)
+            return isinstance(value, bytes) and value != exact(SAME) and zlib.crc32(value) != later.get(path)
+
         changed = {path: mine for path, note in mine.notes.items() if then.get(path, note) != note}
         for path, note in (
             self._set_up.near_notes.items()
@@ -263,7 +269,7 @@ class Objects:
             if (
                 self._set_up.values[path][1] != WHOLE
                 and len(before) == 1
-                and values.get(path, exact(SAME)) == exact(SAME)  # hooks that count are called otherwise at a resume
+                and not is_trained(path)  # hooks that count are called otherwise at a resume
                 and note not in (*before, later.get(path, note))
             ):
                 changed[path] = self._set_up

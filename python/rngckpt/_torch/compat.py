@@ -216,6 +216,13 @@ def sharding_hook_keys(layer: torch.nn.Module) -> tuple[str, ...]:
     return ("_state_dict_pre_hooks", "_load_state_dict_pre_hooks") if is_sharded else ()
 
 
+def streams_positions() -> dict[type, tuple[str, ...]]:
+    """The classes of a stream of `datasets`, and the attributes that each iteration of it makes anew."""
+    module = sys.modules.get("datasets.iterable_dataset")
+    classes = (getattr(module, name, None) for name in ("IterableDataset", "_BaseExamplesIterable"))
+    return {each: ("_state_dict",) for each in classes if each}
+
+
 def hook_steps(optimizer: torch.optim.Optimizer) -> None:
     """Only `__init__` has an optimizer's class call the hooks around a step."""
     optimizer._patch_step_function()

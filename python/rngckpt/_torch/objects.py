@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -69,10 +70,11 @@ def data_scope(roots: Mapping[str, object], avoid: Collection[object] = (), in_w
     """For the objects of a loader. Its iterators are made anew, and the seed of torch's sampler is a generator's."""
     hidden: dict[int, Collection[str]] = {}
 
-    def sampler(thing: object) -> None:
-        hidden[id(vars(thing))] = ("seed",)
+    def hide(keys: Collection[str], thing: object) -> None:
+        hidden[id(vars(thing))] = keys
 
-    special: dict[type, Any] = {torch.utils.data.DistributedSampler: sampler}
+    others = {torch.utils.data.DistributedSampler: ("seed",), **compat.streams_positions()}
+    special: dict[type, Any] = {cls: functools.partial(hide, keys) for cls, keys in others.items()}
     special |= dict.fromkeys(
         (torch.utils.data.DataLoader, compat.iterator_class(), torch.optim.Optimizer), describe.handle
     )
