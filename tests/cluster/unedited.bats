@@ -37,11 +37,13 @@ is_exact() {
 # bats test_tags=full
 @test "a plain script with fully_shard" { is_exact sharded every=4; }
 
+# bats test_tags=full
 @test "an Accelerate script that calls skip_first_batches" { is_exact accelerate every=4; }
 
 # bats test_tags=full
 @test "a Fabric script" { is_exact fabric every=4; }
 
+# bats test_tags=full
 @test "a Trainer script that names no checkpoint" { control=trainer_with_last_checkpoint is_exact trainer every=4; }
 
 # bats test_tags=full

@@ -100,6 +100,7 @@ def _flip_the_gradients(checkpoint):
         (lambda checkpoint: checkpoint.update(rng_ckpt=5), "on_train_batch_end.ckpt"),
     ],
 )
+@pytest.mark.full
 def test_damage_fails_every_rank_unless_the_user_asks_to_go_on(damage, cause):
     case, path = (
         Case(ranks=2, saves=("on_train_batch_end",), accumulate=2, epochs=1),

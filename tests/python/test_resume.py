@@ -284,6 +284,7 @@ SWEEPS = {"seed": (0, 1, 2), "weight": (1.0, -1.0, 0.0), "indices": (range(8), r
 
 
 @pytest.mark.parametrize("name", SWEEPS)
+@pytest.mark.full
 def test_each_of_several_fits_resumes_its_own_even_if_the_script_skips_some(name):
     sweep = three(**{name: SWEEPS[name]})
     (expected,) = uninterrupted(sweep)

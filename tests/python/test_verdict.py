@@ -121,6 +121,7 @@ everywhere = pytest.mark.parametrize(
 
 
 @everywhere
+@pytest.mark.full
 def test_whatever_is_spoilt_on_one_rank_is_reported_with_that_rank(framework):
     path, rng = first_checkpoint(framework), random.Random(framework)
     (line,), warnings = train(framework, "sound", path)

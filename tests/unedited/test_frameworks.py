@@ -50,12 +50,14 @@ STATEFUL = {
 
 @pytest.mark.needs("accelerate")
 @pytest.mark.parametrize("name", ACCELERATE)
+@pytest.mark.full
 def test_accelerate(name):
     starts.assert_exact(*ACCELERATE[name])
 
 
 @pytest.mark.needs("accelerate", "torchdata")
 @pytest.mark.parametrize("name", STATEFUL)
+@pytest.mark.full
 def test_accelerate_with_a_stateful_loader(name):
     loading, options, size = STATEFUL[name]
     starts.assert_exact(accelerate(use_stateful_dataloader=True, **loading), options, size)
@@ -89,6 +91,7 @@ def test_fabric(size, every):
 
 @pytest.mark.needs("fsdp2")
 @pytest.mark.parametrize(("script", "size", "every"), [(scripts.sharded, 3, 0), (keeps_its_gradients, 2, 4)])
+@pytest.mark.full
 def test_fully_shard(script, size, every):
     starts.assert_exact(script, Options(dies=11, every=every, validate=True), size)
     checkpoint = Path("job", f"step-{every * 2 or 6}")

@@ -181,6 +181,7 @@ def test_ranks_that_train_apart_and_unequally_never_wait_for_each_other():
         pytest.param(scripts.lightning, 2, marks=pytest.mark.needs("lightning", "fsdp2")),
     ],
 )
+@pytest.mark.full
 def test_a_run_that_is_never_stopped(script, size):
     options = Options(every=4, validate=True, workers=1, persistent=True)
     assert starts.whole(script, options, size, flag=True) == starts.whole(script, options, size)

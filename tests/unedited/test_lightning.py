@@ -42,6 +42,7 @@ SLOW = {"tensor parallelism", "at an epoch's end, with accumulation", "into one 
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.full] * (name in SLOW)) for name in EXACT])
+@pytest.mark.full
 def test_it_resumes_by_itself(name):
     size, options, settings = EXACT[name]
     script = functools.partial(scripts.lightning, **settings)

@@ -211,6 +211,7 @@ def test_a_save_within_an_epoch_is_exact_if_the_script_skips_the_used_batches(na
 
 @pytest.mark.needs("torchdata")
 @pytest.mark.parametrize(("size", "every", "workers"), [(1, 4, 0), (1, 4, 2), (2, 4, 0), (1, 0, 0), (1, 6, 0)])
+@pytest.mark.full
 def test_or_if_it_loads_a_stateful_loader(size, every, workers):
     starts.assert_exact(saves_its_loader, Options(dies=11, every=every, workers=workers), size)
 
@@ -219,16 +220,19 @@ def test_or_if_it_loads_a_stateful_loader(size, every, workers):
     ("script", "size", "dies"),
     [(plain, 3, -6), (draws_each_epoch, 2, -12), (seeds_each_epoch, 1, -6), (seeds_each_epoch, 1, -12)],
 )
+@pytest.mark.full
 def test_a_kill_right_after_the_save_is_exact_too(script, size, dies):
     starts.assert_exact(script, Options(dies=dies, validate=True, workers=1, persistent=True), size, "unchecked")
 
 
 @pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.full
 def test_a_loop_without_a_loader_is_exact(size):
     starts.assert_exact(draws_its_batches, Options(dies=14, every=8), size)
 
 
 @pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.full
 def test_a_finished_run_can_be_taken_further(size):
     short, long = (Options(epochs=epochs, validate=True) for epochs in (1, 3))
     starts.start(validates_at_the_end, short, size)
@@ -307,6 +311,7 @@ def with_companions(make_scheduler, forgets, options):
 @pytest.mark.parametrize(
     ("scheduler", "forgets"), [(STEP, None), (PLATEAU, None), (EXPONENTIAL, "scheduler"), (RESTARTS, "scheduler")]
 )
+@pytest.mark.full
 def test_a_scheduler_and_an_average_that_go_on_as_they_would_raise_no_alarm(scheduler, forgets):
     starts.assert_exact(functools.partial(with_companions, scheduler, forgets), Options(dies=11))
 
@@ -324,6 +329,7 @@ def test_a_checkpoint_from_a_job_without_the_flag_resumes_as_it_would_and_is_not
     assert "not exact" in starts.verdict(resumed) and "[no-states]" in starts.verdict(resumed)
 
 
+@pytest.mark.full
 def test_so_does_one_from_another_number_of_ranks():
     starts.start(plain, Options(dies=10), 2)
     assert "saved by 2 ranks, but this job has 3" in starts.verdict(starts.start(plain, Options(), 3, job=8))
