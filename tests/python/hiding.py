@@ -49,7 +49,8 @@ def _in_a_class(inner):
 
 
 def _in_a_global(inner):
-    SHELF[key := len(SHELF)] = inner
+    key = len(SHELF)
+    SHELF[key] = inner
     return lambda: SHELF[key]
 
 
