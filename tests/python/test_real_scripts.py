@@ -281,7 +281,7 @@ REPORTERS = Case(variant=mixing(callbacks=_reporters, logger=True, enable_progre
 @pytest.mark.parametrize(
     "case",
     [
-        pytest.param(case, id=name, marks=[pytest.mark.newest] * (name in NEWER) + [pytest.mark.full] * (n % 3 > 0))
+        pytest.param(case, id=name, marks=[pytest.mark.newest] * (name in NEWER) + [pytest.mark.full] * (n % 6 > 0))
         for n, (name, case) in enumerate((STATE | CALLBACKS | {"the callbacks that only report": REPORTERS}).items())
     ],
 )

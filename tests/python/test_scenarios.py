@@ -35,11 +35,11 @@ SCENARIOS = loops.NAMED | {
     "a restored epoch from which no batch is taken": loops.Job(limit=2, loader="own generators"),
     "buffers in a validation that bypasses DDP": loops.Job(ranks=2, buffers=True, validate="epochs", batches=2),
 }
-COMMON = ("persistent workers, at an epoch's end", "IterableDataset")
+COMMON = ("persistent workers, at an epoch's end",)
 QUIRKS = list(SCENARIOS)[len(loops.NAMED) :]
 OWN = {
     "Lightning": QUIRKS[:3],
-    "PyTorch": ("3 ranks", "the loader's own generator", "between two micro-batches", *QUIRKS[2:]),
+    "PyTorch": ("3 ranks", "IterableDataset", "the loader's own generator", "between two micro-batches", *QUIRKS[2:]),
     "Fabric": (),
     "Accelerate": ("a dataset's and a model's own generators",),
     "Trainer": ("a dataset's and a model's own generators", "gradient accumulation"),
