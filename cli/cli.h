@@ -43,6 +43,9 @@ int load_manifest(const char *path, manifest_t *manifest, rngckpt_error_t *err);
 /* The same, but for a job's directory it fails if a newer save is damaged or has lost its manifest or folder. */
 int load_newest(const char *path, manifest_t *manifest, rngckpt_error_t *err);
 
+/* If the manifest is a snapshot's, check the other files of that. */
+int snapshot_verify(const manifest_t *manifest, rngckpt_error_t *err);
+
 /* The stored marks that `path` stands for: itself, those in a folder of marks, or all in a job's directory. The caller
  * frees `marks` with globfree. */
 void find_marks(const char *path, glob_t *marks);

@@ -23,5 +23,6 @@ cli_rng_ckpt_SOURCES = \
 	cli/print.c \
 	cli/rehearse.c \
 	cli/show.c \
+	cli/snapshot.c \
 	cli/status.c \
 	cli/verify.c

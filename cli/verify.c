@@ -30,6 +30,8 @@ static int check(const char *path, const glob_t *marks, save_t *save, rngckpt_er
         return 0;
     int code = load_newest(path, &manifest, err) ? err->code : manifest_verify(&manifest, err);
     if (!code)
+        code = snapshot_verify(&manifest, err);
+    if (!code)
         *save = manifest.head.save;
     manifest_free(&manifest);
     return code == RNGCKPT_NONE && marks->gl_pathc ? 0 : code;

@@ -102,3 +102,22 @@ END
         says "its checksum differs"
     done
 }
+
+@test "verify checks a snapshot's rank files and blocks" {
+    cp -r "$source_root/tests/golden/snapshot-1" job && chmod -R u+w job
+    snapshot=$(echo job/periodic/*/snapshots/step-*)
+    printf 'some data' >"$snapshot/$(printf 'some data' | sha256sum | cut -d' ' -f1)"
+    run -0 rng-ckpt verify "$snapshot"
+    for file in "$snapshot"/[0-9a-f]* "$snapshot/rank-0.snapshot"; do
+        cp "$file" sound
+        for size in +1 0; do
+            truncate --size="$size" "$file"
+            run -1 rng-ckpt verify "$snapshot"
+            says "$file is damaged"
+        done
+        cp sound "$file"
+    done
+    rm "$snapshot/rank-0.snapshot"
+    run -1 rng-ckpt verify "$snapshot"
+    says "is incomplete: rank 0"
+}
