@@ -85,7 +85,8 @@ enum rngckpt_subject {
     RNGCKPT_DATA,
     RNGCKPT_LOSS,
     RNGCKPT_GRADIENTS,
-    RNGCKPT_NEW_WEIGHTS
+    RNGCKPT_NEW_WEIGHTS,
+    RNGCKPT_BEGINNING /* the inputs of a step; it is stored at once, and compared only if that step never ended */
 };
 
 typedef struct rngckpt_digest {
@@ -188,6 +189,7 @@ typedef struct rngckpt_policy {
     uint32_t resume;       /* RNGCKPT_RESUME */
     rngckpt_every_t every;
     uint32_t rehearsal; /* `rng-ckpt rehearse` runs the program, which is to save once, early, and never again */
+    uint32_t strict;    /* RNGCKPT_STRICT */
 } rngckpt_policy_t;
 
 /* Read from the environment. */

@@ -75,7 +75,8 @@ int rngckpt_policy(rngckpt_policy_t *policy, rngckpt_error_t *out)
                                      .asked = settings.dir.text[0] && !settings.site_default,
                                      .resume = settings.resume,
                                      .every = settings.every,
-                                     .rehearsal = settings.rehearsal};
+                                     .rehearsal = settings.rehearsal,
+                                     .strict = settings.strict};
     return error_deliver(&err, out);
 }
 

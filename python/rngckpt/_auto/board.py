@@ -53,9 +53,25 @@ class Board:
         return None
 
     def agree(self, key: str, number: int | None) -> int | None:
-        """The first number that any rank has given for the key."""
+        """The first number that any rank has given for the key. A rank that gets it must not ask again."""
         found = self.posted(key) if number is None else self._first(f"posted/{key}", b"%d" % number)
+        with contextlib.suppress(RuntimeError):
+            if found and self._store.add(f"learned/{key}", 1) == self.size:
+                self.post(f"all know {key}", _ALL)
         return int(found) if found else None
+
+    def all_know(self, key: str, seconds: float) -> bool:
+        """Whether every rank has its answer from `agree` by then."""
+        return self._appears(f"posted/all know {key}", seconds)
+
+    def _appears(self, key: str, seconds: float) -> bool:
+        """The store's own `wait` would log its timeout."""
+        deadline, pause = time.monotonic() + seconds, 0.0005
+        with contextlib.suppress(RuntimeError):
+            while not (is_there := bool(self._store.check([key]))) and time.monotonic() < deadline:
+                time.sleep(pause := min(pause * 1.5, 0.05))
+            return is_there
+        return False
 
     def post_save(self, name: str) -> None:
         if name not in self._posted:
@@ -79,7 +95,7 @@ class Board:
 
     def meet(self, meeting: str, seconds: float, plan: str = "") -> bool:
         """Whether all ranks have come in time, and with the same plan. Every rank gets the same answer."""
-        key, deadline, pause = f"met/{meeting}", time.monotonic() + seconds, 0.0005
+        key = f"met/{meeting}"
         if self.size == 1:
             return True
         if plan and self._first(f"plan/{meeting}", plan.encode()) != plan.encode():
@@ -87,6 +103,5 @@ class Board:
         with contextlib.suppress(RuntimeError):
             if self._store.add(f"count/{meeting}", 1) == self.size:
                 return self._first(key, _ALL) == _ALL
-            while not self._store.check([key]) and time.monotonic() < deadline:  # `wait` would log its timeout
-                time.sleep(pause := min(pause * 1.5, 0.05))
+            self._appears(key, seconds)
         return self._first(key, _NOT_ALL) == _ALL

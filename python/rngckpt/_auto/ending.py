@@ -21,6 +21,7 @@ from .._base.errors import Error
 from .._native import process, signals
 from .._runs import launch
 from .._script import home
+from .._session import background
 from .._session.session import Session
 from .._torch import children
 
@@ -47,11 +48,9 @@ class _Postponer(signals.Postponer):
 
 
 class Ending:
-    """`before_exit` waits for what is being written."""
-
-    def __init__(self, session: Session, before_exit: Callable[[], None]) -> None:
+    def __init__(self, session: Session) -> None:
         self.is_under_way = False  # the loop is past the snapshot
-        self._session, self._before_exit = session, before_exit
+        self._session = session
         self._postponer = _Postponer(self._on_signal)
         self._pid, self._heeds, self._stops = os.getpid(), False, False
         self._events = self._steps = self._watches = self._stop_signal = 0
@@ -178,7 +177,7 @@ class Ending:
         """As the signal would have: no `finally` of the script's runs, which might take the work for done."""
         if os.getpid() == self._pid:
             with contextlib.suppress(Exception):
-                self._before_exit()
+                background.wait()
                 launch.set_working(True)
                 if status and (context := process.this().context):
                     context.fail("SIGTERM")

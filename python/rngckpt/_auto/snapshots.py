@@ -29,6 +29,7 @@ from .._script import ambient, files, home, program, shelf
 from .._script.loaders import Followed
 from .._script.program import Image, Program, Revival, Stack
 from .._script.writer import Job, Writer
+from .._session import background
 from .._session.session import Session
 from .._session.snapshot import Snapshot
 from .._session.stores import Beside, InDirectory
@@ -36,10 +37,8 @@ from .._state import borders, frames
 from .._torch import compiling
 from .board import Board
 from .ending import Ending
+from .meetings import SECONDS_TO_MEET, Meetings
 
-_LOOK_SECONDS = 0.05  # between two looks at the board
-_SECONDS_TO_MEET, _SECONDS_IF_EAGER = 120.0, 2.0
-_MOST_FAILURES = 3  # in a row, of the ranks to meet
 _TURNS_FOR_A_GRAPH = 8  # to be used by a backward pass, before it is taken for one that never will be
 _REHEARSAL_STEP = 3
 _SECONDS_FOR_A_VERDICT = 30.0  # of work that is repeated so that a resume can be verified
@@ -90,21 +89,18 @@ class Snapshots:
         process.this().postpones |= self.is_on  # so a loader's workers outlast SIGTERM
         self._session, self._host, self._policy = session, host, policy
         self._schedule, self._writer = Schedule(policy), Writer()
-        self._ending = Ending(session, self._writer.wait)
+        self._ending = Ending(session)
         self._program: Program | None = None
         self._packages: set[str] = set()
         self._candidates: list[shelf.Stored] = []
         self._is_finished = self._is_wished = self._has_resumed = False
-        self._meeting: str | None = None  # that the next turn is to go to
-        self._was_late = False
+        self._meetings = Meetings()
         self._own_step: int | None = None
         self._folder = ""
         self._kept: list[str] = []  # the names of the latest snapshots, oldest first
         self._unwitnessed: str | None = None
-        self._round = self._failures = self._turns = self._last_step = 0
-        self._target: int | None = None  # the step after which the ranks are to meet
-        self._patience = _SECONDS_TO_MEET
-        self._looked = self._stepped_at = time.monotonic()
+        self._turns = self._last_step = 0
+        self._stepped_at = time.monotonic()
         self._step_seconds = math.inf
 
     def _say(self, text: str) -> None:
@@ -148,7 +144,7 @@ class Snapshots:
 
     def _start_by_itself(self) -> None:
         """Collective. Another Python, or another number of ranks, may yet be able to use the snapshots."""
-        if os.environ.get("RNGCKPT_STRICT") == "1" and self._own_step is None:
+        if self._policy.strict and self._own_step is None:
             raise RestoreError("no snapshot can be used, and RNGCKPT_STRICT forbids starting again")
         aside = self._session.decide(lambda _: home.put_aside(self._folder))
         self._say(_OWN_START + f"; they are kept in {aside} until it has finished" * bool(aside))
@@ -167,7 +163,7 @@ class Snapshots:
         if is_edited or not (folder and (self._is_finished or shelf.names(folder))):
             board.abstain("snapshots")
             self._is_finished = False
-        elif not board.meet("snapshots", _SECONDS_TO_MEET, "finished" if self._is_finished else folder):
+        elif not board.meet("snapshots", SECONDS_TO_MEET, "finished" if self._is_finished else folder):
             self._is_finished = False
             warn("the ranks do not all find the same snapshots, so the script starts as it would by itself")
         elif not self._is_finished:
@@ -238,7 +234,6 @@ class Snapshots:
                 home.note_main_frame()
                 with self._only_global_generators():
                     session.apply(manifest._replace(parts=None, risks=[*manifest.risks, *risks]))
-                session.follow()
             gc.collect()  # the restore has left cycles, which hold the set-up's objects and the data that was read
             self._host.release()
 
@@ -268,27 +263,13 @@ class Snapshots:
             return step >= _REHEARSAL_STEP and not (self._kept or self._has_resumed)
         return self._schedule.is_due(step)
 
-    def _next_meeting(self, step: int, now: float) -> str | None:
-        """Ranks that go by their clocks agree on a step some way ahead, of which each learns in time."""
-        board, is_signalled, is_due = self._host.board, self._ending.is_wanted(), self._is_due(step)
+    def _plan(self, step: int) -> None:
+        is_signalled, is_due = self._ending.is_wanted(), self._is_due(step)
         if is_due and (self._schedule.by_steps or self._policy.rehearsal):
-            self._patience = _SECONDS_TO_MEET
-            return f"snapshot/step {step}"
-        wants = is_signalled or ((is_due or self._is_wished) and not self._writer.is_busy())
-        if board.size == 1:
-            return "snapshot" if wants else None
-        if self._target is None and (wants or now - self._looked > _LOOK_SECONDS):
-            safe = 1 + math.ceil(4 * _LOOK_SECONDS / self._step_seconds) + (self._step_seconds == math.inf)
-            margin = min(safe, 2) if is_signalled and not self._was_late else safe  # most often all have the signal
-            self._looked, self._patience = now, _SECONDS_TO_MEET if margin == safe else _SECONDS_IF_EAGER
-            self._target = board.agree(f"target/{self._round}", step + margin if wants else None)
-        if self._target is None or step < self._target:
-            return None
-        meeting, is_late = f"snapshot/round {self._round}", step > self._target
-        self._round, self._target = self._round + 1, None
-        if is_late:
-            board.abstain(meeting)
-        return None if is_late else meeting
+            self._meetings.plan_counted(step)
+        else:
+            wants = is_signalled or ((is_due or self._is_wished) and not background.is_busy())
+            self._meetings.plan(self._host.board, step, self._step_seconds, wants, is_signalled)
 
     def after_step(self) -> None:
         """It is called for each optimizer."""
@@ -306,12 +287,11 @@ class Snapshots:
         if self._ending.is_under_way:
             self._ending.stepped(is_new)
             return
-        if self._meeting and is_new:
-            self._host.board.abstain(self._meeting)
-            self._meeting = None
+        if is_new:
+            self._meetings.miss(self._host.board)
         if self._program and is_new and not self._ending.has_told_script():
-            self._meeting = self._next_meeting(step, now)
-        if self._meeting or not self._program:
+            self._plan(step)
+        if self._meetings.planned or not self._program:
             self._arm()
 
     def _arm(self) -> None:
@@ -331,21 +311,18 @@ class Snapshots:
             self._ending.watch()
             self._first_turn(stack)
             self._last_step, self._stepped_at = self._host.step, time.monotonic()
-            self._meeting = None if self._has_resumed else self._next_meeting(self._host.step, time.monotonic())
-        if not self._meeting:
+            if not self._has_resumed:
+                self._plan(self._host.step)
+        if not self._meetings.planned:
             return True
         if self._turns < _TURNS_FOR_A_GRAPH and program.awaits_backward(stack):
             self._turns += 1
             return False
-        meeting, self._meeting, began = self._meeting, None, time.monotonic()
         self._turns = 0 if self._turns < _TURNS_FOR_A_GRAPH else self._turns
-        if self._host.board.meet(meeting, self._patience, str(self._host.step)):
-            self._failures, self._was_late = 0, False
+        if self._meetings.meet(self._host.board, self._host.step):
             self._take(stack)
-        else:
-            self._failures, self._was_late = self._failures + (time.monotonic() - began >= _SECONDS_TO_MEET), True
-            if self._failures == _MOST_FAILURES:
-                self.turn_off("the ranks do not make their steps together")
+        elif self._meetings.are_hopeless:
+            self.turn_off("the ranks do not make their steps together")
         return True
 
     # ---- Saving.
@@ -354,7 +331,7 @@ class Snapshots:
         """Collective."""
         session, began = self._session, time.monotonic()
         with self._ending.saving() as is_ending:
-            self._writer.wait()
+            background.wait()
             self._forget_failed()
             is_saved = self._save(stack, blocking=is_ending or self._policy.rehearsal)
             if is_ending:
@@ -402,7 +379,8 @@ class Snapshots:
             return None
 
         def manifest() -> Snapshot:
-            snapshot = Snapshot(Generators({}), {})
+            session.searched = Generators({})  # the walk has the others
+            snapshot = Snapshot(session.searched, {})
             snapshot.risks = list(image.risks)
             return snapshot
 

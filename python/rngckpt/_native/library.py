@@ -126,6 +126,7 @@ class Policy(ctypes.Structure):
         ("resume", c_uint32),
         ("every", Every),
         ("rehearsal", c_uint32),
+        ("strict", c_uint32),
     )
 
 

@@ -45,6 +45,7 @@ class Policy(NamedTuple):
     resumes: bool  # by itself
     every: library.Every
     rehearsal: bool
+    strict: bool
 
 
 def policy() -> Policy:
@@ -53,7 +54,7 @@ def policy() -> Policy:
         raise failure.error()
     asked = bool(found.asked)
     resumes = asked and found.resume != _RESUME_NEVER
-    return Policy(bool(found.site_default), asked, resumes, found.every, bool(found.rehearsal))
+    return Policy(bool(found.site_default), asked, resumes, found.every, bool(found.rehearsal), bool(found.strict))
 
 
 def has_run(checkpoint: str) -> bool:

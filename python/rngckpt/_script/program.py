@@ -17,7 +17,7 @@ from .._base.errors import Error
 from .._base.risks import Reason, Risk
 from .._session.session import Session
 from .._state import borders, describe, frames, frames_code, graph, process, stored
-from .._state.blocks import Block, Records
+from .._state.blocks import Block, Records, side_by_side
 from .._state.census import Census
 from .._state.describe import GLOBALS
 from .._state.frames import NULL, Frozen
@@ -30,9 +30,7 @@ from . import files
 from .loaders import Followed, Loaders
 from .shelf import Stored
 
-_SET_UP_BYTES = (
-    16 << 20
-)  # so much of the set-up's unchanged data is stored all the same, in case it comes out otherwise
+_SET_UP_BYTES = 16 << 20  # so much of its unchanged data is stored all the same, in case it comes out otherwise
 _OURS = "<rng-ckpt>"
 
 Stack = list[types.FrameType]
@@ -166,6 +164,7 @@ class Program:
         """The digests of the blocks that need not be stored."""
         assert self._census is not None
         given, sizes = self._census.given, set(self._census.given.values())
+        side_by_side(Block.read_digest, (each for each in walk.blocks.values() if each.size in sizes))
         found = {i: each for i, each in walk.blocks.items() if each.size in sizes and each.digest in given}
         self._census.given = {each.digest: each.size for each in found.values()}
         spare, omitted = _SET_UP_BYTES, dict[int, str]()

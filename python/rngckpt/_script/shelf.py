@@ -12,8 +12,7 @@ import os
 import shutil
 import stat
 import struct
-from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,11 +23,9 @@ from .._state import blocks
 from .._state.blocks import Block
 
 VERSION = 1
-THREADS = 4
 
 _HEAD = struct.Struct("<16sI64s")  # the mark, the version, and the digest of the rest
 _MARK = b"rng-ckpt snapshot"[:16]
-_OWN_FILE_BYTES = 1 << 20  # a smaller block is in its rank's file
 _WITNESSED = "witnessed"
 
 
@@ -74,22 +71,28 @@ def _write_private(path: str, pieces: Callable[[BinaryIO], object]) -> None:
     files.replace(path, fill)
 
 
-def _write_block(directory: str, earlier: str | None, digest: str, block: Block) -> None:
-    """What has not changed since the `earlier` snapshot gets a second name."""
-    path = os.path.join(directory, digest)
-    with contextlib.suppress(OSError, TypeError):
-        return os.link(os.path.join(earlier, digest), path)  # type: ignore[arg-type]
-    _write_private(path, lambda file: file.writelines(block.pieces()))
+def write_blocks(directory: str, earlier: str | None, own: Iterable[Block], shared: Container[str]) -> dict[str, bytes]:
+    """Return the small ones, which go into the rank's file. Another rank writes those that are `shared`."""
+    small, first = dict[str, bytes](), dict[str, Block]()
+
+    def write(block: Block) -> None:
+        block.read_digest()
+        if block.digest in shared or first.setdefault(block.digest, block) is not block:
+            return
+        if block.size < blocks.LARGE:
+            small[block.digest] = block.copy()
+            return
+        path = os.path.join(directory, block.digest)
+        with contextlib.suppress(OSError):
+            if earlier:  # what has not changed since then gets a second name
+                return os.link(os.path.join(earlier, block.digest), path)
+        _write_private(path, lambda file: file.writelines(block.pieces()))
+
+    blocks.side_by_side(write, own)
+    return small
 
 
-def write(
-    directory: str, earlier: str | None, rank: int, record: Mapping[str, object], own: Mapping[str, Block]
-) -> None:
-    """`own` are the blocks, by digest, that no other rank writes."""
-    large = {digest: block for digest, block in own.items() if block.size >= _OWN_FILE_BYTES}
-    with ThreadPoolExecutor(THREADS) if len(large) > 1 else contextlib.nullcontext() as pool:
-        list((pool.map if pool else map)(lambda digest: _write_block(directory, earlier, digest, large[digest]), large))
-    small = {digest: block.copy() for digest, block in own.items() if digest not in large}
+def write_rank(directory: str, rank: int, record: Mapping[str, object], small: Mapping[str, bytes]) -> None:
     data = blocks.dumps({**record, "blocks": small, "python": importlib.util.MAGIC_NUMBER})
     head = _HEAD.pack(_MARK, VERSION, sums.digest(data).encode())
     _write_private(_rank_file(directory, rank), lambda file: file.writelines([head, data]))

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import atexit
+import ctypes
+import functools
 import sys
-import threading
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple, Protocol
 
 from .._base import memory
 from .._base.errors import describe
-from .._state.blocks import Block, Copy, Memory
+from .._session import background
+from .._state.blocks import Block, Copy, Memory, side_by_side
 from . import shelf
 
 _BLOCKING_BYTES = 8 << 20  # less is written at once, which a kill then cannot undo
@@ -26,21 +26,11 @@ class Board(Protocol):
 
 
 class Writer:
-    """`failure` is why the last snapshot was not stored, once `wait` has returned."""
+    """`failure` is why the last snapshot was not stored, once `background.wait` has returned."""
 
     def __init__(self) -> None:
         self.failure: str | None = None
-        self._thread: threading.Thread | None = None
         self._buffer: Memory | None = None  # it is used again, since touching new memory costs more than copying
-        atexit.register(self.wait)
-
-    def wait(self) -> None:
-        if self._thread:
-            self._thread.join()
-        self._thread = None
-
-    def is_busy(self) -> bool:
-        return bool(self._thread and self._thread.is_alive())
 
     def _copies(self, blocks: Mapping[int, Block]) -> dict[int, Block] | None:
         """None if memory is short."""
@@ -54,71 +44,60 @@ class Writer:
                 torch.empty(size + size // 64, dtype=torch.uint8, device="cpu", pin_memory=bool(on_gpu))
             )
         whole, offset, copies = self._buffer.tensor(), 0, dict[int, Block]()
+        sources: dict[Memory, Memory] = {}
         for index, block in blocks.items():
             if not isinstance(block, Memory):
                 copies[index] = Copy(block.copy())
                 continue
             copy = copies[index] = Memory(whole, whole.data_ptr() + offset, block.size)
             if block.device == "cpu":
-                copy.view()[:] = block.view()
+                sources[copy] = block
             else:
                 whole[offset : offset + block.size].copy_(block.tensor(), non_blocking=True)
             offset += block.size
+        side_by_side(lambda copy: ctypes.memmove(copy.address, sources[copy].address, copy.size), sources)
         for device in on_gpu:
             torch.cuda.synchronize(device)
         return copies
 
     def write(self, job: Job, blocks: Mapping[int, Block], blocking: bool) -> None:
-        self.failure = None
-        copies = (
-            None if blocking or sum(each.size for each in blocks.values()) < _BLOCKING_BYTES else self._copies(blocks)
-        )
-        if copies is None:
-            self._run(job, blocks)
+        def run(blocks: Mapping[int, Block]) -> None:
+            try:
+                job.run(blocks)
+            except Exception as error:
+                self.failure = describe(error)
+
+        self.failure, is_small = None, sum(each.size for each in blocks.values()) < _BLOCKING_BYTES
+        if copies := not (blocking or is_small) and self._copies(blocks):
+            background.start(functools.partial(run, copies))
         else:
-            self._thread = threading.Thread(target=self._run, args=(job, copies), name="rng-ckpt", daemon=True)
-            self._thread.start()
-
-    def _run(self, job: Job, blocks: Mapping[int, Block]) -> None:
-        try:
-            job.run(blocks)
-        except Exception as error:
-            self.failure = describe(error)
+            run(blocks)
 
 
-class Job:
+class Job(NamedTuple):
     """`record` gets the digests. Rank 0 tells the others which blocks it has, so that those are stored once."""
 
-    def __init__(
-        self,
-        directory: str,
-        earlier: str | None,
-        rank: int,
-        record: dict[str, Any],
-        board: Board | None,
-        done: Callable[[], None],
-    ) -> None:
-        self._directory, self._earlier, self._rank, self._record = directory, earlier, rank, record
-        self._board, self._done = board, done
+    directory: str
+    earlier: str | None
+    rank: int
+    record: dict[str, Any]
+    board: Board | None
+    done: Callable[[], None]
 
-    def _of_first_rank(self, mine: Mapping[str, Block]) -> set[str]:
-        label, deadline = self._directory.rpartition("/")[2], time.monotonic() + _SECONDS_FOR_FIRST_RANK
-        if self._board and not self._rank:
-            self._board.post("blocks", " ".join([label, *mine]).encode())
-        while self._board and self._rank and time.monotonic() < deadline:
-            if (words := (self._board.posted("blocks") or b"?").decode().split())[0] == label:
-                return set(words)
+    def _of_first_rank(self, board: Board, mine: Collection[Block]) -> set[str]:
+        side_by_side(Block.read_digest, mine)
+        label, deadline = self.directory.rpartition("/")[2], time.monotonic() + _SECONDS_FOR_FIRST_RANK
+        if not self.rank:
+            board.post("blocks", " ".join({label, *(each.digest for each in mine)}).encode())
+        while self.rank and time.monotonic() < deadline:
+            if label in (words := set((board.posted("blocks") or b"").decode().split())):
+                return words
             time.sleep(0.005)
         return set()
 
     def run(self, blocks: Mapping[int, Block]) -> None:
-        large = [each for each in blocks.values() if each.size > _BLOCKING_BYTES // 8]
-        if len(large) > 1:
-            with ThreadPoolExecutor(shelf.THREADS) as pool:
-                list(pool.map(Block.read_digest, large))
-        self._record["graph"]["digests"] |= {index: block.digest for index, block in blocks.items()}
-        mine = {block.digest: block for block in blocks.values()}
-        shared = self._of_first_rank(mine)
-        own = {digest: block for digest, block in mine.items() if digest not in shared}
-        shelf.write(self._directory, self._earlier, self._rank, self._record, own)
-        self._done()
+        shared = self._of_first_rank(self.board, blocks.values()) if self.board else set()
+        small = shelf.write_blocks(self.directory, self.earlier, blocks.values(), shared)
+        self.record["graph"]["digests"] |= {index: block.digest for index, block in blocks.items()}
+        shelf.write_rank(self.directory, self.rank, self.record, small)
+        self.done()

@@ -17,6 +17,10 @@ def wait() -> None:
     _running[:] = [each for each in _running if each.is_alive()]
 
 
+def is_busy() -> bool:
+    return any(each.is_alive() for each in _running)
+
+
 def start(work: Callable[[], None]) -> None:
     """`work` reports its own failure. Python waits for it as it exits."""
     wait()

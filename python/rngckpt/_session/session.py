@@ -45,10 +45,12 @@ class Checks(Protocol):
 
     def find_optimizers(self) -> None: ...
 
+    def before_forward(self) -> None: ...
+
     def flush(self) -> None:
         """Before a save: hand over what belongs to the steps before it."""
 
-    def follow(self) -> None:
+    def follow(self, generators: Callable[[], Generators]) -> None:
         """After a save or a resume."""
 
     def close(self) -> None: ...
@@ -61,6 +63,7 @@ class Session:
         self.parts: dict[str, Part] = {}
         self.guard = Guard(self._on_fault)
         self.generators = generators
+        self.searched: Generators | None = None  # those of the save or restore under way, for the steps after it
         self.checks: Checks | None = None
         self.restored: States | None = None  # the global generators after a restore, until a loader is iterated
         self.stopping = False  # the ranks have agreed to stop
@@ -178,7 +181,8 @@ class Session:
 
     def capture(self) -> Snapshot:
         """Not collective."""
-        return Snapshot(self.generators(), self.parts)
+        self.searched = self.generators()
+        return Snapshot(self.searched, self.parts)
 
     def save(self, store: Store, step: object, capture: Callable[[], Snapshot] | None = None) -> None:
         background.wait()
@@ -335,7 +339,7 @@ class Session:
 
         with transaction.undo:
             with self._locally(context):
-                generators = self.generators()
+                generators = self.searched = self.generators()
                 restoring.note_generators(saved, generators, transaction)
                 set_generators(saved.risks)
             if not context.all(not (saved.parts or self.parts)) and context.all(saved.parts is not None):
@@ -398,9 +402,10 @@ class Session:
                     raise RestoreError(str(error), error.code, error.rank) from None
 
     def follow(self) -> None:
+        searched, self.searched = self.searched, None
         with self.guard:
             if self.checks and not self.guard.off:
-                self.checks.follow()
+                self.checks.follow(lambda: searched or self.generators())
 
     def epoch_begins(self) -> None:
         """Of a loader in a loop of the user's."""

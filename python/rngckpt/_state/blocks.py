@@ -5,6 +5,7 @@ A block is compared by a digest of all of it, and is copied only to be stored.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import importlib
@@ -13,7 +14,8 @@ import itertools
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, Union
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, Union
 
 from .._base import plain, sums, tensors
 
@@ -24,6 +26,11 @@ if TYPE_CHECKING:
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 Bytes = Union[bytes, bytearray, memoryview]
 
+_Block = TypeVar("_Block", bound="Block")
+
+LARGE = 1 << 20  # bytes
+
+_THREADS = 4
 _DEVICE_PIECE = 32 << 20
 _ITEMS_IN_PIECE = 1 << 14
 _BYTES_PER_RECORD = 1 << 16  # past this, the records most likely share something, which each would be read with
@@ -72,6 +79,17 @@ class Block:
 
     def copy(self) -> bytes:
         return b"".join(self.pieces())
+
+
+def side_by_side(function: Callable[[_Block], object], blocks: Iterable[_Block]) -> None:
+    """For copying, hashing and writing, during which other threads can run."""
+    large, small = list[_Block](), list[_Block]()
+    for block in blocks:
+        (large if block.size >= LARGE and not isinstance(block, Items) else small).append(block)
+    on_host = len(large) > 1 and all(getattr(each, "device", "cpu") == "cpu" for each in large)
+    with ThreadPoolExecutor(_THREADS) if on_host else contextlib.nullcontext() as pool:
+        list((pool.map if pool else map)(function, large))
+    list(map(function, small))
 
 
 class Copy(Block):

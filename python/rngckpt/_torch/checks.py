@@ -29,6 +29,7 @@ from . import compiling
 from .model.state import ModelState
 
 _GROUPS = 16  # of the tensors of one kind, so that a large model does not make a large manifest
+_ALWAYS_THERE = ("python.random", "torch.cpu")  # generators that two starts cannot differ in having
 
 Unread = tuple[Subject, str, sums.Pieces]
 
@@ -78,7 +79,9 @@ def _rates(optimizer: Any, names: Mapping[int, str]) -> Unread:
 class _Hooks:
     """The process's hooks, while anyone watches. Tensor.backward looks torch.autograd.backward up at each call."""
 
-    watchers: weakref.WeakSet[Checks] = weakref.WeakSet()
+    references: tuple[
+        weakref.ref[Checks], ...
+    ] = ()  # iterating a WeakSet in each step would cost several times as much
     installed = contextlib.ExitStack()
     stand_in: Any = None
     in_threads = False  # then no moment is safe for removing them
@@ -88,19 +91,31 @@ class _Hooks:
     @classmethod
     def watching(cls) -> list[Checks]:
         """The capture of a CUDA graph computes nothing, and its replays run no hooks, so the fingerprints end there."""
+        watchers = cls.watchers()
         if not tensors.is_capturing():
-            return list(cls.watchers)
-        for watcher in cls.watchers:
+            return watchers
+        for watcher in watchers:
             watcher.following = False
         return []
+
+    @classmethod
+    def watchers(cls) -> list[Checks]:
+        return [watcher for each in cls.references if (watcher := each())]
+
+    @classmethod
+    def discard(cls, watcher: Checks) -> None:
+        with cls.lock:
+            cls.references = tuple(weakref.ref(each) for each in cls.watchers() if each is not watcher)
 
     @classmethod
     def backward(cls, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """It is here that the hooks come off, since an optimizer may be going through them at any other time."""
         outermost = not getattr(cls.depth, "inside", False)  # activation checkpointing calls it within itself
-        for watcher in cls.watching() if outermost else ():
+        watchers = cls.watching() if outermost else []
+        for watcher in watchers:
             watcher.before_backward(args[0] if args else kwargs.get("tensors"))
-        cls.remove_if_idle()
+        if not watchers:
+            cls.remove_if_idle()
         cls.depth.inside = True
         try:
             return theirs(original, *args, **kwargs)
@@ -120,7 +135,8 @@ class _Hooks:
     @classmethod
     def add(cls, watcher: Checks) -> None:
         with cls.lock:
-            cls.watchers.add(watcher)
+            cls.discard(watcher)
+            cls.references += (weakref.ref(watcher),)
             cls.in_threads |= threading.current_thread() is not threading.main_thread()
             if cls.stand_in is None:
                 cls.stand_in = _uncompiled(functools.partial(cls.backward, torch.autograd.backward))
@@ -131,7 +147,7 @@ class _Hooks:
     @classmethod
     def remove_if_idle(cls) -> None:
         with cls.lock:
-            if not cls.watchers and torch.autograd.backward is cls.stand_in and not cls.in_threads:
+            if not cls.watchers() and torch.autograd.backward is cls.stand_in and not cls.in_threads:
                 cls.installed.close()
                 cls.stand_in = None
 
@@ -161,9 +177,9 @@ class Checks:
         self._session, self._models, self._batch, self._given = session, models, batch, optimizers
         self._unread: list[Unread] = []
         self.thread: int | None = None  # the one that trains, while the hooks are there
-        self._first = self._had_backward = False
+        self._first = self._had_backward = self._awaits_forward = False
         compiling.watch()
-        for earlier in [each for each in _Hooks.watchers if each.thread == threading.get_ident()]:
+        for earlier in [each for each in _Hooks.watchers() if each.thread == threading.get_ident()]:
             earlier.close()
 
     # ---- The state.
@@ -223,12 +239,13 @@ class Checks:
 
     # ---- The steps.
 
-    def follow(self) -> None:
+    def follow(self, generators: Callable[[], Generators]) -> None:
         """After a save or a resume."""
         self._first, self.following = True, (self.lasting or bool(self._models())) and self._session.is_checking()
+        self._awaits_forward = self.following
         if not (self.following or any(model.awaits_first_step for model in self._models())):
             return
-        self._generators = self._session.generators()
+        self._generators = generators()
         self._generator_names = list(self._generators.read())  # one that appears later may not be seeded
         self.watch()
 
@@ -245,7 +262,7 @@ class Checks:
         self.thread = threading.get_ident()
 
     def close(self) -> None:
-        _Hooks.watchers.discard(self)
+        _Hooks.discard(self)
         _Hooks.remove_if_idle()
         self.thread, self._unread, self.following, self._had_backward = None, [], False, False
 
@@ -257,6 +274,14 @@ class Checks:
         unread, self._unread = self._unread, []
         self._session.note(_read(unread))
 
+    def before_forward(self) -> None:
+        """Before a framework computes the loss. A kill in the first step after a save leaves only this to compare."""
+        if self._awaits_forward and self.following and not tensors.is_capturing():
+            self._awaits_forward = False
+            with torch.no_grad():
+                states = [state[1] for state in self._generators.read(_ALWAYS_THERE).values()]
+                self._session.note(_read([(Subject.BEGINNING, "", [*_of(self._batch()), *states])]))
+
     def before_backward(self, loss: Any) -> None:
         if threading.get_ident() != self.thread:
             return
@@ -264,7 +289,7 @@ class Checks:
             if not (self.lasting or any(model.awaits_first_step for model in self._models())):
                 self.close()
             return
-        self._had_backward = True
+        self._had_backward, self._awaits_forward = True, False
         with self._session.guard, torch.no_grad():
             if (batch := self._batch()) is not None:
                 self.add(Subject.BATCH, "", batch)
