@@ -381,6 +381,8 @@ int rngckpt_note(rngckpt_t *ctx, int64_t step, const rngckpt_digest_t *item, rng
     } else if (step == RNGCKPT_ANY_STEP || step == ctx->check.step ||
                (!context_check_step(step, &err) && !begin_step(ctx, step, &err))) {
         add(&ctx->check, step, item->subject, item->name, print_of(item->data, item->size));
+        if (item->subject == RNGCKPT_BEGINNING)
+            windows_store(&ctx->check.windows, ctx->check.collectives, false);
         if (ctx->check.resume)
             digests_look_again(ctx->check.resume->differing, item);
     }

@@ -23,7 +23,8 @@ typedef struct {
 
 typedef struct {
     difference_t difference;
-    uint64_t compared;
+    uint32_t compared;
+    uint32_t whole;
 } report_t;
 
 typedef struct {
@@ -128,13 +129,14 @@ bool resume_is_due(const resume_t *resume)
 static int join_reports(void *arg, const rngckpt_buffer_t *requests, rngckpt_buffer_t *replies, rngckpt_error_t *err)
 {
     meeting_t *meeting = arg;
-    report_t all = {.compared = true};
+    report_t all = {.compared = true, .whole = true};
     for (uint32_t rank = 0; rank < meeting->world_size; rank++) {
         report_t one;
         if (requests[rank].size != sizeof one)
             return round_malformed(err);
         memcpy(&one, requests[rank].data, sizeof one);
         all.compared &= one.compared;
+        all.whole &= one.whole;
         difference_keep_first(&all.difference, &one.difference);
     }
     bytes_add(&meeting->reply, &all, sizeof all);
@@ -145,7 +147,7 @@ static bool compare_one(resume_t *resume, group_t *group, const prints_t *logged
 {
     findings_t *findings = &resume->findings;
     uint32_t rank = group->channel.exchange.rank;
-    report_t report = {0};
+    report_t report = {.whole = logged && (logged->ended || logged->calls)};
     if (findings->gap == GAP_NO_STEP) {
         report.difference = digests_first(resume->differing, findings->step, rank);
         findings->gap = resume->gap_if_loaded;
@@ -157,7 +159,7 @@ static bool compare_one(resume_t *resume, group_t *group, const prints_t *logged
         return false;
     memcpy(&report, round.reply.data, sizeof report);
     difference_keep_first(&findings->difference, &report.difference);
-    findings->identical += report.compared && !report.difference.found;
+    *(report.whole ? &findings->identical : &findings->begun) += report.compared && !report.difference.found;
     return !findings->difference.found && findings->identical < resume->wanted && resume->next < resume->logged.count;
 }
 

@@ -11,7 +11,7 @@ enum {
     AT_PRINT = 2,
     AT_NAME = AT_PRINT + sizeof(print_t),
     NAME_MAX_BYTES = 48,
-    ROOM_FOR_THE_REST = SUBJECT_COUNT * (AT_NAME + sizeof THE_REST)
+    ROOM_FOR_THE_REST = RNGCKPT_BEGINNING * (AT_NAME + sizeof THE_REST)
 };
 
 /* The size of the item at `at`, or 0 at the end. */
@@ -36,7 +36,9 @@ void step_add(prints_t *step, uint32_t subject, const char *name, print_t print)
 {
     size_t length = strnlen(name, NAME_MAX_BYTES);
     ptrdiff_t at = find(step, subject, name, length);
-    if (at < 0 && *name && step->size + AT_NAME + length + ROOM_FOR_THE_REST > sizeof step->items) {
+    /* Of two runs only one may have noted the beginning, and the same names must find room in both. */
+    size_t used = find(step, RNGCKPT_BEGINNING, "", 0) < 0 ? step->size : (size_t)step->size - AT_NAME;
+    if (at < 0 && *name && used + AT_NAME + length + ROOM_FOR_THE_REST > sizeof step->items) {
         if (subject == RNGCKPT_ATTRIBUTE) /* two runs need not name the same ones */
             return;
         at = find(step, subject, name = THE_REST, length = strlen(THE_REST));
@@ -60,7 +62,8 @@ bool step_compare(const prints_t *one, const prints_t *other, uint32_t rank, dif
     uint32_t position = 0;
     for (size_t at = 0, size; (size = item_size(one, at)); at += size, position++) {
         const uint8_t *item = one->items + at;
-        ptrdiff_t twin = find(other, item[0], item + AT_NAME, size - AT_NAME);
+        bool is_superseded = item[0] == RNGCKPT_BEGINNING && other->ended;
+        ptrdiff_t twin = is_superseded ? -1 : find(other, item[0], item + AT_NAME, size - AT_NAME);
         compared |= twin >= 0;
         if (twin >= 0 && memcmp(item, other->items + twin, size) != 0) {
             difference_t here = {one->step, true, rank, item[0], position, ""};

@@ -37,6 +37,8 @@ static const struct {
     [RNGCKPT_LOSS] = {"loss", "the loss differs", HIDDEN},
     [RNGCKPT_GRADIENTS] = {"gradients", "the gradients differ", HIDDEN},
     [RNGCKPT_NEW_WEIGHTS] = {"weights after the step", "the weights differ after the optimizer's step", HIDDEN},
+    [RNGCKPT_BEGINNING] = {"inputs", "the batch or the generators differ",
+                           "resume with the same data, and do not seed again"},
 };
 
 print_t print_of(const void *data, size_t size)

@@ -7,7 +7,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-#define SUBJECT_COUNT (RNGCKPT_NEW_WEIGHTS + 1)
+#define SUBJECT_COUNT (RNGCKPT_BEGINNING + 1)
 
 /* The first eight bytes of a SHA-256. */
 typedef struct {

@@ -21,7 +21,7 @@ bool verdict_is_bad(const findings_t *findings)
 
 static bool is_verified(const findings_t *findings)
 {
-    return findings->identical && findings->gap == GAP_NONE && findings->doubt <= RNGCKPT_POSSIBLE;
+    return (findings->identical || findings->begun) && findings->gap == GAP_NONE && findings->doubt <= RNGCKPT_POSSIBLE;
 }
 
 void verdict_line(const findings_t *findings, const char *reason, bytes_t *line)
@@ -37,6 +37,11 @@ void verdict_line(const findings_t *findings, const char *reason, bytes_t *line)
     else if (by_doubt)
         text_format(text, sizeof text, VERDICT_NOT_EXACT ": step %lld, rank %u: ", (long long)findings->step,
                     findings->doubt_rank);
+    else if (is_verified(findings) && !findings->identical)
+        text_format(text, sizeof text,
+                    VERDICT_VERIFIED " (the state matches, and the interrupted step begins with the same batch and "
+                                     "generators on %u rank%s)",
+                    findings->world_size, findings->world_size == 1 ? "" : "s");
     else if (is_verified(findings))
         text_format(text, sizeof text,
                     VERDICT_VERIFIED " (the state matches, and %u repeated %s identical on %u rank%s)",

@@ -25,6 +25,7 @@ typedef struct {
     int64_t step;
     uint32_t world_size;
     uint32_t identical; /* repeated steps */
+    uint32_t begun;     /* the same, of which the log has only the beginning */
     uint32_t gap;
     uint32_t doubt; /* an rngckpt_doubt */
     uint32_t doubt_rank;

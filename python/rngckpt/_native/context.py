@@ -45,6 +45,7 @@ class Subject(enum.IntEnum):
     LOSS = 10
     GRADIENTS = 11
     NEW_WEIGHTS = 12
+    BEGINNING = 13
 
 
 class Digest(NamedTuple):

@@ -103,6 +103,10 @@ class Tracking(Session):
         """The step for a framework that has no count of its own: how often the first model has been optimized."""
         return self.models[0].steps if self.models else 0
 
+    def before_forward(self) -> None:
+        if self.checks:
+            self.checks.before_forward()
+
     def _batches(self) -> list[Any] | None:
         return [batch for each in self.loaders.values() if (batch := each.ahead.current()) is not None] or None
 

@@ -59,7 +59,9 @@ class FitObserver:
             for stage in ("validation", "train")
         }
         session.parts = {"loop": self.position, **{f"{stage} loaders": each for stage, each in self.loaders.items()}}
-        session.checks = Checks(session, self._models, loops.batch_being_logged, lambda: self.trainer.optimizers)
+        checks = Checks(session, self._models, loops.batch_being_logged, lambda: self.trainer.optimizers)
+        session.checks = checks
+        self._observe(self.trainer.strategy, "training_step", before=checks.before_forward)
         patches.callback(session.end_checks)
         loops.around_restoring(patches, self._note_start)
         self.model: LightningModel | None = None

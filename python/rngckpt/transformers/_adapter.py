@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -30,7 +31,7 @@ from .._session.snapshot import Saved, Snapshot
 from .._session.stores import Beside
 from .._state import borders
 from .._state.changes import Reach
-from .._state.walk import Scope
+from .._state.walk import DRIVERS, Scope
 from .._torch import objects, replay
 from .._torch.data.source import length
 from .._torch.data.tracked import Position, TrackedLoader
@@ -42,7 +43,6 @@ from ._checkpoints import Checkpoints
 
 CALL = "rngckpt.transformers.track"
 
-_HOLDERS = ("eval_dataset", "compute_metrics", "compute_loss_func")  # the loader covers the train data and collator
 _NO_MORE_EPOCHS = 2**63
 
 
@@ -132,6 +132,7 @@ class TrainerAdapter:
                 _compat.hook_loop(patches, trainer, self._planned, self._begin, self._after_step)
                 for hook in ("on_train_begin", "on_epoch_begin", "on_epoch_end", "on_prediction_step", "on_save"):
                     patches.wrap(trainer.callback_handler, hook, getattr(self, f"_{hook}"))
+                patches.observe(trainer, "training_step", before=session.before_forward)
                 self._note_start()
             if session.start():
                 resume_from_checkpoint = self._checkpoints.choose(resume_from_checkpoint)
@@ -188,8 +189,11 @@ class TrainerAdapter:
         for each in self._users_callbacks():  # under names that outlast the removal of another
             labels = (f"callbacks[{type(each).__qualname__}#{number}]" for number in itertools.count())
             session.roots[next(label for label in labels if label not in session.roots)] = each
+        given = inspect.signature(Trainer.__init__).parameters
+        covered = (None, trainer.model, trainer.train_dataset, trainer.data_collator)  # the loader has the last two
         for name, value in vars(trainer).items():
-            if name in _HOLDERS or kinds.kind_of(value):
+            is_users = name in given and borders.package(type(value).__module__) not in DRIVERS
+            if (is_users and not any(value is each for each in covered)) or kinds.kind_of(value):
                 session.roots[f"trainer.{name}"] = value
         session.note_start()
 
