@@ -247,6 +247,18 @@ STATE = {
     "Numba": Case(variant=mixing(Compiled), saves=("steps",), epochs=1),
 }
 NEWER = {"Numba", "WeightAveraging", "EMAWeightAveraging"}
+
+
+class Steering(stock.Timer):
+    def __init__(self):
+        super().__init__()
+        self.batches = 0
+
+    def on_train_batch_start(self, _trainer, module, *_):
+        self.batches += 1
+        module.last.bias.data.add_(0.01 * self.batches)
+
+
 CALLBACKS = {
     "BaseFinetuning": Case(variant=mixing(Backbone, lambda: [Thaw()]), epochs=3),
     "BackboneFinetuning": Case(variant=mixing(Backbone, lambda: [stock.BackboneFinetuning(1)]), epochs=3),
@@ -262,6 +274,7 @@ CALLBACKS = {
             callbacks=lambda: [stock.LambdaCallback(on_train_epoch_start=lambda _, m: m.last.bias.data.mul_(0.5))]
         )
     ),
+    "a timer that also steers training": Case(variant=mixing(callbacks=lambda: [Steering()])),
     "EarlyStopping": Case(early_stopping=True, validate=1.0, epochs=4, saves=("epochs",)),
 }
 

@@ -31,11 +31,10 @@ def _directory(given: dict[str, Any], storage: str) -> str | None:
     return files.local_path(path) if isinstance(path, (str, os.PathLike)) else None
 
 
-def _mentions_optimizer(state: Any) -> bool:
-    def is_one(thing: Any) -> bool:
-        return isinstance(thing, dict) and any("optim" in str(key) or "param_groups" in str(key) for key in thing)
-
-    return any(map(is_one, tokens.parts_of(state)))
+def _holds_optimizer(state: object) -> bool:
+    """torch's layout of an optimizer's state, which it may have flattened. An object is asked to load its own."""
+    keys = (str(key) for each in tokens.parts_of(state) if isinstance(each, dict) for key in each)
+    return any(key.partition(".")[0] == "param_groups" for key in keys)
 
 
 def _save_sharded(original: Function, *args: Any, **kwargs: Any) -> Any:
@@ -55,7 +54,7 @@ def _load_sharded(original: Function, state_dict: Any, *args: Any, **kwargs: Any
         token = tokens.Token(Path(directory, MANIFEST_FILE).read_bytes(), directory)
     tokens.note(None, token, has_optimizer=True)
     result = original(state_dict, *args, **kwargs)
-    if token and _mentions_optimizer(state_dict):
+    if token and _holds_optimizer(state_dict):
         hooks.tell(lambda loop: loop.optimizer_loaded(None, token))
     hooks.tell(lambda loop: loop.weights_loaded())
     return result

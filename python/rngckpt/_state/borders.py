@@ -160,13 +160,15 @@ def globals_named(code: types.CodeType) -> tuple[str, ...]:
 
 @plain.per_class
 def frameworks_names(cls: type) -> frozenset[str]:
-    """The attributes that a framework's code uses in the bases of this class."""
+    """The attributes that a framework's code sets in the bases of this class."""
     members = (each for base in cls.__mro__ if package(base.__module__) in FRAMEWORKS for each in vars(base).values())
     functions = (
         inspect.unwrap(each) for member in members for each in (member, getattr(member, "fset", None)) if callable(each)
     )
     codes = (inner for each in functions if type(each) is types.FunctionType for inner in nested(each.__code__))
-    return frozenset(name for code in codes for name in code.co_names)
+    return frozenset(
+        each.argval for code in codes for each in dis.get_instructions(code) if each.opname == "STORE_ATTR"
+    )
 
 
 @functools.lru_cache(1 << 17)

@@ -432,6 +432,12 @@ class Loops:
 
     # ---- What `self.log` has summed so far.
 
+    def reporter_classes(self) -> tuple[type, ...]:
+        """Lightning's callbacks that leave training as it is. Not every release has all."""
+        names = """Checkpoint ProgressBar Timer ModelSummary LearningRateMonitor DeviceStatsMonitor ThroughputMonitor
+            BasePredictionWriter LearningRateFinder BatchSizeFinder"""
+        return tuple(filter(None, (getattr(self.package.callbacks, name, None) for name in names.split())))
+
     def batch_being_logged(self) -> object:
         return self.epoch._results.batch
 

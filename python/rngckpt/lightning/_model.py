@@ -11,6 +11,7 @@ import torch
 from .._base import plain, tensors
 from .._base.guard import theirs
 from .._session.part import Captured, Transaction
+from .._state import borders
 from .._state.changes import Objects
 from .._state.walk import Scope
 from .._torch import objects
@@ -22,15 +23,21 @@ from . import _hooks
 from ._compat import Loops
 from ._position import LoopPosition
 
-_REPORTERS = """Checkpoint ProgressBar Timer ModelSummary LearningRateMonitor DeviceStatsMonitor ThroughputMonitor
-    BasePredictionWriter LearningRateFinder BatchSizeFinder"""
-
 
 def training_callbacks(loops: Loops) -> dict[str, Any]:
     """Those that can change what is trained, and do not only report it."""
-    stock = tuple(getattr(loops.package.callbacks, name, ()) for name in _REPORTERS.split())
-    named = _hooks.callbacks(loops.trainer).items()
+    named, stock = _hooks.callbacks(loops.trainer).items(), loops.reporter_classes()
     return {key: each for key, each in named if not isinstance(each, stock) and not _hooks.is_ours(each)}
+
+
+def _extended_reporters(loops: Loops) -> dict[str, Any]:
+    """What the user adds to a class that only reports may do more."""
+    named, stock = _hooks.callbacks(loops.trainer).items(), loops.reporter_classes()
+    return {
+        key: each
+        for key, each in named
+        if isinstance(each, stock) and borders.package(type(each).__module__) not in borders.FRAMEWORKS
+    }
 
 
 @functools.cache
@@ -42,7 +49,8 @@ def _lightnings_own(package: Any) -> frozenset[str]:
 
 def roots_of(loops: Loops) -> dict[str, Any]:
     roots = {ROOT: loops.trainer.lightning_module, "datamodule": loops.trainer.datamodule}
-    return roots | {f"callbacks[{key}]": each for key, each in training_callbacks(loops).items()}
+    callbacks = training_callbacks(loops) | _extended_reporters(loops)
+    return roots | {f"callbacks[{key}]": each for key, each in callbacks.items()}
 
 
 def attributes_of(loops: Loops, loaders_own: Callable[[], Iterable[Any]]) -> Objects:
@@ -55,6 +63,7 @@ def attributes_of(loops: Loops, loaders_own: Callable[[], Iterable[Any]]) -> Obj
             for each in (roots[ROOT], roots["datamodule"])
             if each is not None
         }
+        hidden |= {id(vars(each)): borders.frameworks_names(type(each)) for each in _extended_reporters(loops).values()}
         others = (each for each in trainer.callbacks if not any(each is root for root in roots.values()))
         avoid = (trainer, trainer.strategy, trainer.precision_plugin, *trainer.loggers, *others, *loaders_own())
         schedulers = [each.scheduler for each in trainer.lr_scheduler_configs]
