@@ -18,6 +18,7 @@ LOOPS = [
     pytest.param(["plain.py"], {}, id="plain"),
     pytest.param(["plain.py"], {"launcher": RUNPY}, id="runpy", marks=full),
     pytest.param(["no_optimizer.py"], {}, id="no optimizer", marks=full),
+    pytest.param(["line_search.py"], {}, id="LBFGS", marks=full),
     pytest.param(["short_lived.py"], {}, id="short-lived objects", marks=full),
     pytest.param(["stream.py", "0"], {}, id="stream", marks=full),
     pytest.param(["stream.py", "2"], {}, id="stream with workers", marks=full),

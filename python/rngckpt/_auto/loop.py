@@ -52,7 +52,8 @@ class _Steps(Checks):
     def before_backward(self, loss: object) -> None:
         if self._loop.is_here():
             self._loop.before_backward()
-            super().before_backward(loss)
+            if self.following:
+                super().before_backward(loss)
             if not self._loop.has_optimizer:
                 self.flush()
                 self.following = self.following and self._loop.end_step()
@@ -66,7 +67,8 @@ class _Steps(Checks):
 
     def after_step(self, optimizer: Optimizer) -> None:
         if self._loop.is_here() and optimizer in self.known:
-            super().after_step(optimizer)
+            if self._had_backward:
+                super().after_step(optimizer)
             self._loop.after_step(optimizer)
 
 
@@ -301,7 +303,7 @@ class Loop(Training):
     def before_backward(self) -> None:
         if self.models and (self._resume or not self.has_trained):
             self.handle(lambda _: self._begin_training(), despite_fault=True)
-        if self._fetched is not None:
+        if self._fetched is not None and not self.training.issuperset(self.loaders):
             self.training.update(
                 label
                 for label, each in self.loaders.items()

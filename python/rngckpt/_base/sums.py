@@ -76,7 +76,8 @@ def of_tensors(tensors: Iterable[Any]) -> Pieces:
     """Small ones are joined first, since each reduction costs several calls."""
     torch, words, joined, size = sys.modules["torch"], [], list[Any](), 0
     for tensor in (part for each in tensors for part in _local(each) if part.numel()):
-        flat = tensor.detach().resolve_conj().resolve_neg().contiguous()
+        flat = tensor.detach()
+        flat = (flat.resolve_conj().resolve_neg() if flat.is_conj() or flat.is_neg() else flat).contiguous()
         data = flat.as_strided((flat.numel(),), (1,)).view(torch.uint8)
         if data.numel() > _SMALL_BYTES:
             words.append(_word(data))

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import hashlib
 import json
 import multiprocessing
 import os
@@ -19,7 +18,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from .._base import files
+from .._base import files, sums
 from .._base.errors import Error
 from .._native.run import policy
 from .._runs import launch
@@ -64,7 +63,7 @@ class Entry(Generic[Value]):
         key = ascii([multiprocessing.current_process().name, path, *masked])
         _turns[self._folder, key] += 1
         key += str(_turns[self._folder, key])
-        self._path = os.path.join(self._folder, "logs", hashlib.sha256(key.encode()).hexdigest()[:32] + ".json")
+        self._path = os.path.join(self._folder, "logs", sums.digest(key.encode())[:32] + ".json")
         self._identifier = os.urandom(8).hex()
         self.earlier: Value | None = None
         with contextlib.suppress(OSError, ValueError, TypeError):

@@ -46,11 +46,16 @@ _inherited: list[_Process] = []  # a forked child must not tear down gloo groups
 on_claim: list[Callable[[], None]] = []  # called once, as a framework takes over
 
 
-def this() -> _Process:
+def _begin_anew() -> None:
     global _process
-    if _process.pid != os.getpid():
-        _inherited.append(_process)
-        _process = _Process()
+    _inherited.append(_process)
+    _process = _Process()
+
+
+os.register_at_fork(after_in_child=_begin_anew)
+
+
+def this() -> _Process:
     return _process
 
 

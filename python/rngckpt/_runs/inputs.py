@@ -6,7 +6,6 @@ A file's trait is named by its path, which begins with "./" below the working di
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import io
 import itertools
 import os
@@ -15,6 +14,7 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from .._base import sums
 from .._native.run import Kind, Trait
 from .._state import borders
 from .._state.process import mask
@@ -120,7 +120,7 @@ class Inputs:
             if is_source and self._began < status.st_mtime <= time.time():  # the code that runs may be the older one
                 content = os.urandom(16).hex().encode()
             masked = content if is_source else os.fsencode(mask(os.fsdecode(content)))
-            value, rest = (hashlib.sha256(each).hexdigest() for each in (content, masked))
+            value, rest = (sums.digest(each) for each in (content, masked))
             made = status.st_mtime if name.startswith("./") else 0  # elsewhere, new files are mostly caches
             return None if b"\0" in content else Trait(name, value, rest, Kind.VARYING, made)
         return None

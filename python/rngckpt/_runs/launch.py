@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import hashlib
 import json
 import multiprocessing.process
 import os
@@ -15,6 +14,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from .._base import sums
 from .._base.errors import Error
 from .._base.patches import wrap_class
 from .._generators import start
@@ -91,7 +91,7 @@ def place() -> str:
 
 def command() -> str:
     """Stands for this command in this directory, at every start."""
-    return hashlib.sha256(ascii([_directory(), *map(mask, arguments())]).encode()).hexdigest()[:32]
+    return sums.digest(ascii([_directory(), *map(mask, arguments())]).encode())[:32]
 
 
 def _on_write(path: str) -> None:

@@ -6,7 +6,6 @@ import argparse
 import collections
 import contextlib
 import dataclasses
-import hashlib
 import itertools
 import re
 import sys
@@ -14,6 +13,7 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from .._base import sums
 from .._native.run import Kind, Trait
 from .._state import census
 from .inputs import kind_of, trait
@@ -55,7 +55,7 @@ def hyperparameters(name: str, values: object, outer: Launch) -> Iterator[Trait]
 
 
 def _digest(values: object) -> str:
-    return hashlib.sha256(ascii(values).encode()).hexdigest()
+    return sums.digest(ascii(values).encode())
 
 
 def of_model(

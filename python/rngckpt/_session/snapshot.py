@@ -9,11 +9,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypedDict
 
-from .._base import tree
+from .._base import sums, tree
 from .._base.errors import Code, Error, describe
 from .._base.guard import is_theirs
 from .._base.risks import Inexact, Reason, Risk
@@ -49,10 +48,6 @@ class Saved(NamedTuple):
     risks: list[Risk]
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
 class Snapshot:
     """Later changes to the run do not reach it. It raises only if the generators cannot be read."""
 
@@ -81,7 +76,7 @@ class Snapshot:
 
     def digests(self) -> Digests:
         parts = self._parts or {}
-        return {(part, name): _digest(value) for part in parts for name, value in parts[part].data.items()}
+        return {(part, name): sums.digest(value) for part in parts for name, value in parts[part].data.items()}
 
     def pack(
         self, digests: Digests, first: Digests, store: Store, rank: int, world_size: int
@@ -123,7 +118,7 @@ def unpack(entry: Entry, store: Store, rank: int) -> Saved:
 
     def value(name: str, digest: str, inline: Mapping[str, bytes]) -> bytes:
         data = inline.get(digest) or stored()(digest)
-        if _digest(data) != digest:
+        if sums.digest(data) != digest:
             raise Error(f'"{name}" is missing or damaged; resume from an earlier checkpoint', Code.DAMAGED)
         return data
 

@@ -6,7 +6,7 @@ import contextlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from .._base import tensors
+from .._base import plain, tensors
 from .blocks import Memory
 from .graph import META, Parts
 
@@ -23,6 +23,11 @@ def _torch() -> Any:
 def plain_tensors() -> contextlib.AbstractContextManager[object]:
     """In the block, no subclass of Tensor and no mode runs code of its own."""
     return _torch()._C.DisableTorchFunction() if "torch" in sys.modules else contextlib.nullcontext()
+
+
+@plain.per_class
+def is_tensor_class(cls: type) -> bool:
+    return "torch" in sys.modules and issubclass(cls, _torch().Tensor)
 
 
 def is_wrapper(tensor: torch.Tensor) -> bool:

@@ -15,7 +15,7 @@ from typing import Any
 
 from .._base import sums
 from . import graph, process
-from .blocks import Memory, Records
+from .blocks import Block, Memory, Records, side_by_side
 from .graph import CLASS, GONE, KEYED, ROOT, VALUES, Key, Nodes, Part, exact
 from .walk import DRIVERS, REPORTERS, Scope, Walk
 
@@ -50,6 +50,7 @@ class Census:
         self.nodes, self.origins, self.solid = walk.nodes, walk.origins, walk.solid
         self.near, self.near_globals = walk.near, walk.near_globals
         self.size = max(walk.nodes) + 1
+        side_by_side(Block.read_digest, (each for each in walk.blocks.values() if each.size <= largest))
         self.digests = {index: block.digest for index, block in walk.blocks.items() if block.size <= largest}
         self.given = {digest: walk.blocks[index].size for index, digest in self.digests.items()}
         self.record_counts = {block.size // 16 for block in walk.blocks.values() if isinstance(block, Records)}

@@ -53,8 +53,10 @@ def own_parts(thing: object) -> Parts:
     cls = type(thing)
     parts: Parts = {CLASS: cls}
     if cls.__dictoffset__:
-        with contextlib.suppress(AttributeError):
+        try:  # noqa: SIM105 - it runs for each object
             parts[DICT] = object.__getattribute__(thing, "__dict__")
+        except AttributeError:
+            pass
     for key, slot in layout(cls)[1].items():
         with contextlib.suppress(AttributeError):
             parts[key] = slot.__get__(thing)
@@ -110,10 +112,9 @@ class Describer:
             return "handle", ("", "", False), {}
         if identity in self._borders.named and (name := self._borders.name_of(thing)):
             return "name", self._own_name(thing) or name, {}
-        if cls not in self._by_class:
-            self._by_class[cls] = self._choose(cls)
+        describe = self._by_class.get(cls) or self._by_class.setdefault(cls, self._choose(cls))
         try:
-            return self._by_class[cls](self, index, thing)
+            return describe(self, index, thing)
         except ReferenceError:
             return _made("nothing")
         except Exception:  # as when another thread changes it meanwhile
@@ -151,7 +152,7 @@ class Describer:
             return lambda _, __, each: ("name", (borders.module_name(borders.namespace_of(each)), ""), {})
         if issubclass(cls, type):
             return me._class
-        if _is_subclass(cls, "torch", "Tensor"):
+        if _compat.is_tensor_class(cls):
             return me._tensor
         if process.is_handle(cls) or (process.is_machinery(cls) and not _is_subclass(cls, "torch.nn", "Module")):
             return me._handle
@@ -233,6 +234,8 @@ class Describer:
 
     def _container(self, index: int, thing: Any) -> Node:
         cls = type(thing)
+        if cls is dict and len(thing) <= _LONG:
+            return "dict", ("dict", None), self._items(thing, dict)
         base: Any = layout(cls)[0]
         parts: Parts = {}
         if base.__len__(thing) > _LONG and self.walk.origins[index][1] != DICT:
@@ -387,7 +390,7 @@ class Describer:
             root = root.base
         if self._shallow or (hasattr(root, "filename") and thing.size * 2 > root.size):  # a mapped file
             return handle(thing)
-        under_tensor = _is_subclass(type(root.base), "torch", "Tensor")
+        under_tensor = _compat.is_tensor_class(type(root.base))
         is_simple = thing.size and not (thing.dtype.hasobject or thing.dtype.names or hasattr(root, "filename"))
         if not (is_simple and (under_tensor or root.flags.forc)):
             return None
@@ -416,7 +419,7 @@ class Describer:
         cls = type(thing)
         if self._shallow:
             return handle(thing)
-        if _is_subclass(cls, "torch", "Tensor"):
+        if _compat.is_tensor_class(cls):
             if thing.is_sparse:
                 return "call", "sparse", {0: _compat.sparse_parts(thing)}
             is_elsewhere = thing.layout == sys.modules["torch"].strided and not (thing.is_quantized or thing.is_nested)

@@ -26,13 +26,15 @@ class Graph(TypedDict):
 
 def graph_of(nodes: dict[int, Node], walk: Walk, census: Census, digests: dict[int, str]) -> Graph:
     origins: dict[int, Origin] = {}
+    is_whole = nodes is walk.nodes
     for start, node in nodes.items():
-        for index in (start, *(child for _, child in graph.children(node[2]))):
+        for index in (start,) if is_whole else (start, *(child for _, child in graph.children(node[2]))):
             while index != ROOT and index not in origins:
                 origins[index] = (census if index < census.size else walk).origins[index]
                 index = origins[index][0]
-    clocks, numbers = process.Clocks.now(), (part for node in nodes.values() for part in node[2].values())
-    if not any(type(each) is float and process.is_incidental(each, clocks) for each in numbers):
+    clocks = process.Clocks.now()
+    numbers = {part for node in nodes.values() for part in node[2].values() if type(part) is float}
+    if not any(process.is_incidental(each, clocks) for each in numbers):
         clocks = process.Clocks(-1.0, -1.0, -1.0)  # no number is a reading of these, and equal states have equal bytes
     return Graph(
         nodes=nodes,

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _SHORT = frozenset(ATOMS - {str, bytes})
 _LONGEST_ATOM, _LONGEST_INLINE_TUPLE = 1 << 16, 16
-_EMPTY = {cls: name for name, cls in graph.EMPTY.items()}
+_EMPTY = {cls: [name] for name, cls in graph.EMPTY.items()}
 
 # For `Scope.closed`: what only shows progress, and the frameworks whose own objects an integration brings back.
 REPORTERS = frozenset({"tqdm", "rich", "matplotlib", "wandb", "mlflow", "tensorboard", "tensorboardX", "logging"})
@@ -89,6 +89,8 @@ class Walk:
         self.borders = borders.Borders(scope.packages)
         self.describer = Describer(self, shallow)
         self._indexes: dict[object, int] = {}
+        self._simple: set[type] = set()  # classes of which each object is a node
+        self._shallow = shallow
         self._next = census.size if census else ROOT + 1
         self._queue: collections.deque[int] = collections.deque()
         self._reduced: list[int] = []
@@ -157,25 +159,35 @@ class Walk:
 
     def _link(self, index: int, parts: Parts) -> Parts:
         """Put references in the place of objects."""
-        ours, alone, count = [], self._alone, sys.getrefcount
+        ours, alone, count, known, simple = [], self._alone, sys.getrefcount, self._indexes, self._simple
         for key, value in parts.items():
             cls = type(value)
-            if cls in _SHORT or ((cls is str or cls is bytes) and len(value) < _LONGEST_ATOM):
+            if cls in _SHORT:
                 continue
             if cls in _EMPTY and not value and count(value) <= alone:
-                parts[key] = [_EMPTY[cls]]
+                parts[key] = _EMPTY[cls]
+            elif cls in simple:
+                parts[key] = [known.get(id(value)) or self._add(value, index, key)]
+            elif cls is str or cls is bytes:
+                parts[key] = value if len(value) < _LONGEST_ATOM else [self._add(value, index, key)]
             elif cls is tuple and len(value) <= _LONGEST_INLINE_TUPLE and _SHORT.issuperset(map(type, value)):
                 continue
             elif _is_scalar(cls):
                 parts[key] = [value.dtype.str, value.tobytes()]
+            elif self._shallow and _compat.is_tensor_class(cls):
+                parts[key] = None
             elif (value := unwrapped(value)) is None:
                 ours.append(key)
             else:
                 parts[key] = [self._add(value, index, key)]
-        for key in ours if not any(type(each) is int for each in ours) else ():
-            del parts[key]
-        for key in (each for each in ours if each in parts):  # a list keeps its length
-            parts[key] = [self._add(parts[key], index, key)]
+                simple.update(() if cls in (tuple, types.FunctionType, Memory) else (cls,))
+        if ours:
+            keeps_length = any(type(each) is int for each in ours)
+            for key in ours:
+                if keeps_length:
+                    parts[key] = [self._add(parts[key], index, key)]
+                else:
+                    del parts[key]
         return parts
 
     def _drain(self) -> None:

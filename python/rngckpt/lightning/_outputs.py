@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import hashlib
 import os
 import shutil
 from pathlib import Path
 
 import torch
 
-from .._base import files
+from .._base import files, sums
 from .._native import process
 from .._runs import launch
 from .._session.stores import MANIFEST_FILE
@@ -31,7 +30,7 @@ def _stamp(path: str | Path) -> str | None:
     path = os.path.join(path, MANIFEST_FILE) if os.path.isdir(path) else path
     with contextlib.suppress(OSError), open(path, "rb") as file:
         file.seek(max(os.fstat(file.fileno()).st_size - _TAIL, 0))
-        return hashlib.sha256(file.read()).hexdigest()
+        return sums.digest(file.read())
     return None
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import inspect
 from typing import TYPE_CHECKING
 
-from .._base import plain
+from .._base import plain, sums
 from .._torch import replay
 from . import _hooks
 from ._compat import Loops
@@ -26,4 +25,4 @@ def set_up_code(loops: Loops) -> list[str]:
     methods = (inspect.unwrap(each) for hook in SET_UP_HOOKS for each in _hooks.users_own(loops, hook))
     codes = (code for each in methods if (code := getattr(each, "__code__", None)))
     texts = (repr((c.co_code, c.co_names, [k for k in c.co_consts if type(k) in plain.SCALARS])) for c in codes)
-    return sorted(hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts)
+    return sorted(sums.digest(text.encode())[:16] for text in texts)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import filecmp
-import hashlib
 import os
 import shutil
 from collections.abc import Callable
 
-from ..._base import files
+from ..._base import files, sums
 from .journal import FOLDER, WRITING_NS, Journal, Kind, Record
 
 _SMALL = 4 << 20
@@ -45,7 +44,7 @@ def _duplicate(source: str, target: str, may_share: bool) -> None:
 
 def keep(journal: Journal, path: str, period: str, in_place: bool) -> str:
     """The name of a copy, or "" if none can be made. Where several ranks keep a path in one period, the first wins."""
-    name = f"kept/{period}{hashlib.sha256(os.fsencode(path)).hexdigest()[:32]}"
+    name = f"kept/{period}{sums.digest(os.fsencode(path))[:32]}"
     target = f"{journal.folder}/{name}"
     try:
         for copy in names_of(journal, path) if in_place else ():

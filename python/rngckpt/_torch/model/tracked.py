@@ -60,9 +60,10 @@ class TrackedModel(ModelState):
 
     def _stepped(self, optimizer: Any) -> None:
         self.buckets.poll()
-        if self._unstepped - self._stepped_by.get(optimizer, set()):
-            self._stepped_by[optimizer] = {id(each) for group in optimizer.param_groups for each in group["params"]}
-        if stepped := self._unstepped & self._stepped_by.get(optimizer, set()):
+        own = self._stepped_by.get(optimizer, set())
+        if not self._unstepped <= own:
+            own = self._stepped_by[optimizer] = {id(p) for group in optimizer.param_groups for p in group["params"]}
+        if stepped := self._unstepped & own:
             self._unstepped -= stepped
             self.steps += 1
             self.on_step()
