@@ -15,8 +15,8 @@ static const char *const gaps[GAP_COUNT] = {
 
 bool verdict_is_bad(const findings_t *findings)
 {
-    return findings->difference.found || findings->doubt == RNGCKPT_CERTAIN ||
-           (findings->doubt == RNGCKPT_LIKELY && !findings->identical);
+    bool is_likely = findings->doubt == RNGCKPT_LIKELY || (findings->doubt == RNGCKPT_INTENDED && findings->strict);
+    return findings->difference.found || findings->doubt == RNGCKPT_CERTAIN || (is_likely && !findings->identical);
 }
 
 static bool is_verified(const findings_t *findings)

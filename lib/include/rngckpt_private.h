@@ -101,6 +101,7 @@ enum rngckpt_doubt {
     RNGCKPT_NO_DOUBT,
     RNGCKPT_POSSIBLE, /* the verdict only mentions it */
     RNGCKPT_UNSEEN,   /* at best unchecked */
+    RNGCKPT_INTENDED, /* the same, but under RNGCKPT_STRICT as the next */
     RNGCKPT_LIKELY,   /* unchecked if repeated steps are identical, and otherwise not exact */
     RNGCKPT_CERTAIN
 };

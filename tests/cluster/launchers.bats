@@ -76,7 +76,7 @@ setup_file() {
     rm first/step-14.pt.rng.json
     launch python "$train" first/step-14.pt
     [[ $(results job.out) == "0 result "* && $(results job.out) != "$whole" ]]
-    expect "$(count 'this resume is not exact' job.out)" 1
+    expect "$(count 'resumed from step 14: not exact: .*no-states' job.out)" 1
 }
 
 # bats test_tags=full

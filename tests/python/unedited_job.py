@@ -20,6 +20,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from torch.utils.data import DataLoader, Dataset
 
 RESTART = int(os.environ.get("SLURM_RESTART_COUNT", "0"))
+BATCHES = 0
 
 
 class Samples(Dataset):
@@ -47,21 +48,25 @@ class Model(pl.LightningModule):
         """Each start of the job gets the stop signal at another place."""
         if self.options.signal_in[RESTART:][:1] != [place] or self.global_step < self.first_step + 2:
             return
+        if os.environ.get("HAS_SIGNALLED"):  # an attribute would come back at the next start
+            return
         if place == "slurm":
             Path("waiting").touch()
             while Path("waiting").exists():
                 time.sleep(0.05)
         elif self.trainer.global_rank == self.trainer.world_size - 1:
             os.kill(os.getpid(), signal.SIGUSR1)
-        self.options.signal_in = []
+        os.environ["HAS_SIGNALLED"] = "1"
 
     def loss(self, batch):
         return (self.net(batch) - batch.sum(1, keepdim=True)).pow(2).mean()
 
     def training_step(self, batch, batch_idx):
+        global BATCHES
+        BATCHES += 1
         self.signal("step")
         self.signal("slurm")
-        return self.loss(batch)
+        return self.loss(batch) * (1 + BATCHES / 100)
 
     def validation_step(self, batch, batch_idx):
         self.signal("validation")

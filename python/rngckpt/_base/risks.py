@@ -110,14 +110,15 @@ class Doubt(enum.IntEnum):
     NONE = 0
     POSSIBLE = 1
     UNSEEN = 2
-    LIKELY = 3
-    CERTAIN = 4
+    INTENDED = 3
+    LIKELY = 4
+    CERTAIN = 5
 
 
 def doubt_of(risk: str) -> Doubt:
     """Only under the least can a resume be verified, and only the gravest makes it inexact whatever the steps show."""
     lesser = {Reason.CHANGED_ASIDE: Doubt.POSSIBLE, Reason.FORGOTTEN: Doubt.UNSEEN, Reason.UNSEEN: Doubt.UNSEEN}
-    lesser |= dict.fromkeys((Reason.SETTINGS, Reason.CHANGED, Reason.OBJECTS), Doubt.LIKELY)
+    lesser |= {Reason.CHANGED: Doubt.INTENDED, Reason.SETTINGS: Doubt.LIKELY, Reason.OBJECTS: Doubt.LIKELY}
     lesser |= dict.fromkeys((Reason.EPOCH_RESTARTED, Reason.AFTER_SAVE), Doubt.LIKELY)
     return next((doubt for reason, doubt in lesser.items() if risk.startswith(f"[{reason.code}]")), Doubt.CERTAIN)
 

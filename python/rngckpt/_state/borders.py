@@ -68,6 +68,16 @@ def namespace_of(module: object) -> Namespace:
     return types.ModuleType.__getattribute__(module, "__dict__") if is_module else {}
 
 
+def globals_of(module: str) -> Namespace:
+    """Those that its code uses. In a spawned process, the module __main__ has only a copy of the script's."""
+    namespace = namespace_of(sys.modules.get(module))
+    for value in list(namespace.values()) if namespace.get("__name__") == "__mp_main__" else ():
+        for each in vars(value).values() if issubclass(type(value), type) else [value]:
+            if type(each) is types.FunctionType and each.__globals__.get("__name__") == "__mp_main__":
+                return each.__globals__
+    return namespace
+
+
 def find(name: Name, imports: bool = False) -> object:
     """It raises LookupError."""
     try:
@@ -102,7 +112,7 @@ class Borders:
         spaces = (namespace_of(sys.modules.get(name)) for name in ("__main__", *sorted(others)))
         self.users = {module_name(each): each for each in spaces if each and is_users(each, packages)}
         self.named = _Known.names
-        if main := namespace_of(sys.modules.get("__main__")):  # under runpy, __mp_main__ may still be the launcher
+        if main := globals_of("__main__"):  # under runpy, __mp_main__ may still be the launcher
             self.users["__main__"] = main
         self._ids = set(map(id, self.users.values()))
 

@@ -241,7 +241,8 @@ class Restore:
         return {}
 
     def _make_globals(self, _index: int, name: str, _parts: graph.Parts) -> object:
-        return vars(borders.find((name, ""), imports=True))
+        borders.find((name, ""), imports=True)
+        return borders.globals_of(name)
 
     def _make_dict(self, index: int, data: tuple[str, int | None], parts: graph.Parts) -> object:
         if (old := self._old(index)) is not None:

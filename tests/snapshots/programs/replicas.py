@@ -7,6 +7,14 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader, DistributedSampler
 
+LOSSES = 0
+
+
+def weighted(loss):
+    global LOSSES
+    LOSSES += 1
+    return loss * (1 + LOSSES / 100)
+
 
 def train(rank=-1, size=-1):
     dist.init_process_group("gloo", rank=rank, world_size=size)
@@ -27,7 +35,7 @@ def train(rank=-1, size=-1):
         for batch in loader:
             outside.step()
             optimizer.zero_grad()
-            outside.error(model, batch).backward()
+            weighted(outside.error(model, batch)).backward()
             optimizer.step()
     outside.result(*(each.to_local() if "sharded" in sys.argv else each for each in model.parameters()))
     dist.barrier()
