@@ -1,11 +1,14 @@
 """Lightning scripts as people write them: what training changed comes back, and no hook applies twice."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 import enum
+import io
 import os
 import random
+import re
 import sqlite3
 import time
 
@@ -321,11 +324,12 @@ def test_every_callback_that_lightning_ships_has_a_scenario():
 
 
 def fit(module, path=None, callbacks=(), ours=True, loader=None, validation=None, **options):
-    with ranks.heard() as warnings:
+    """Also the warnings, and then an "unchecked" verdict that has a note."""
+    with ranks.heard() as warnings, contextlib.redirect_stderr(io.StringIO()) as output:
         callbacks = [*callbacks, *[RNGCheckpoint()] * ours]
         trainer = cases.make_trainer(pl, 1, ".", callbacks=callbacks, **{"max_epochs": 4 if path else 2, **options})
         trainer.fit(module, loader or DataLoader(torch.ones(4, 4), 2), validation, ckpt_path=path)
-    return trainer, warnings
+    return trainer, warnings + re.findall(r"unchecked .* Note: .*", output.getvalue())
 
 
 def last(trainer):
@@ -527,6 +531,14 @@ def test_a_second_stage_is_as_in_plain_lightning(name):
     (plain, _), (ours, warnings) = ranks.alone(job, False), ranks.alone(job, True)
     assert ours == plain
     assert name == "an argument of self.log" or any("new run from a checkpoint" in each for each in warnings)
+
+
+def test_a_run_that_is_extended_is_not_called_inexact():
+    def job():
+        return fit(Tiny(epochs=4), last(fit(Tiny(epochs=2))[0]))[1]
+
+    (line,) = ranks.alone(job)
+    assert line.startswith("unchecked") and "[changed] module.epochs differs" in line
 
 
 def test_beside_a_changed_value_the_others_come_back():
