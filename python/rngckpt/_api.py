@@ -7,7 +7,7 @@ are those of torch.distributed if it has been started, and otherwise the tasks o
 from __future__ import annotations
 
 import os
-from typing import Any, NamedTuple, Union
+from typing import NamedTuple, Union
 
 from ._base.errors import Error
 from ._generators import registry
@@ -23,7 +23,7 @@ class Latest(NamedTuple):
     step: int
 
 
-def register(name: str, generator: Any) -> None:
+def register(name: str, generator: object) -> None:
     """Save and restore `generator` under `name` from now on.
 
     It is a `random.Random`, a NumPy `Generator`, `RandomState` or `BitGenerator`, a `torch.Generator`, or any object
@@ -64,7 +64,7 @@ def restore(checkpoint: Checkpoint, step: int | None = None) -> int | None:
     return program.restore(Beside(checkpoint), step)
 
 
-def fingerprint(step: int, name: str, data: Any) -> None:
+def fingerprint(step: int, name: str, data: object) -> None:
     """Name some data of this step, for the check of a resume: bytes, numbers, arrays, tensors or containers of those.
 
     It is read only in the few steps after a save or a resume. A loop that is tracked needs no such call.

@@ -11,7 +11,7 @@ from ._torch.tracking import program
 __all__ = ["track"]
 
 
-def track(*models_and_loaders: Any) -> Any:
+def track(*models_and_loaders: object) -> Any:
     """Make `rngckpt.save` and `rngckpt.restore` cover these models and loaders, and no others. It draws no number.
 
     Call it once models are wrapped in DDP, and before the first batch and the restore. It returns its arguments, with

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Mapping
-from typing import Any
 
 from .._base.errors import Error
 from .._runs import launch
@@ -25,7 +24,7 @@ _INSTALLERS = {
 }
 
 
-def imported(name: str, at_import: Mapping[str, Any]) -> None:
+def imported(name: str, at_import: Mapping[str, object]) -> None:
     """`at_import` has the states with which the global generators began."""
     if name == "torch":
         with contextlib.suppress(Error):  # a script that trains meets it again, and reports it

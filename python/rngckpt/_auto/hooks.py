@@ -20,6 +20,11 @@ from .._torch import compat
 from . import tokens
 
 if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+    from torch.nn.parallel import DistributedDataParallel
+    from torch.optim import Optimizer
+    from torch.utils.data import DataLoader
+
     from .loop import Loop
 
 
@@ -45,13 +50,13 @@ def current(create: bool = False) -> Loop | None:
     return this.loop if this.loop and not this.loop.is_busy else None
 
 
-def tell(event: Callable[[Loop], Any], create: bool = False) -> Any:
+def tell(event: Callable[[Loop], object], create: bool = False) -> Any:
     """The event's result, or None if there is no loop or it has had a fault."""
     loop = current(create)
     return loop.handle(event) if loop else None
 
 
-def _optimizer_made(original: Function, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+def _optimizer_made(original: Function, optimizer: Optimizer, *args: object, **kwargs: object) -> None:
     original(optimizer, *args, **kwargs)
     tell(lambda loop: loop.adopt(optimizer), create=True)
     if threading.current_thread() is not threading.main_thread() and not process.this().loop:
@@ -65,12 +70,14 @@ def _note_other_thread() -> None:
         warn("no snapshot is taken of a loop outside the main thread, so nothing of it is saved")
 
 
-def _ddp_made(original: Function, ddp: Any, *args: Any, **kwargs: Any) -> None:
+def _ddp_made(original: Function, ddp: DistributedDataParallel, *args: object, **kwargs: object) -> None:
     original(ddp, *args, **kwargs)
     tell(lambda loop: loop.add_ddp(ddp), create=True)
 
 
-def _optimizer_loads(original: Function, optimizer: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+def _optimizer_loads(
+    original: Function, optimizer: Optimizer, state_dict: Any, *args: object, **kwargs: object
+) -> object:
     token, has_state = tokens.of_optimizer(state_dict), bool(tokens.is_optimizers(state_dict) and state_dict["state"])
     result = original(optimizer, state_dict, *args, **kwargs)
     if token or has_state:
@@ -78,7 +85,7 @@ def _optimizer_loads(original: Function, optimizer: Any, state_dict: Any, *args:
     return result
 
 
-def _module_loads(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _module_loads(original: Function, *args: object, **kwargs: object) -> object:
     result = original(*args, **kwargs)
     if tokens.loaded() and is_followed():
         tokens.weights_loaded()
@@ -86,7 +93,7 @@ def _module_loads(original: Function, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def _save(original: Function, thing: Any, archive: Any, *args: Any, **kwargs: Any) -> Any:
+def _save(original: Function, thing: object, archive: Any, *args: object, **kwargs: object) -> object:
     token = tell(lambda loop: loop.token_for(thing))
     result = original(thing, archive, *args, **kwargs)
     if token:
@@ -95,7 +102,7 @@ def _save(original: Function, thing: Any, archive: Any, *args: Any, **kwargs: An
     return result
 
 
-def _load(original: Function, archive: Any, *args: Any, **kwargs: Any) -> Any:
+def _load(original: Function, archive: Any, *args: object, **kwargs: object) -> Any:
     thing = original(archive, *args, **kwargs)
     if is_followed() and isinstance(thing, (dict, list, tuple)):
         has_token = archive.has_record(tokens.MEMBER)
@@ -103,7 +110,7 @@ def _load(original: Function, archive: Any, *args: Any, **kwargs: Any) -> Any:
     return thing
 
 
-def iterate(original: Function, loader: Any, kind: Any = None) -> Any:
+def iterate(original: Function, loader: DataLoader, kind: Any = None) -> Any:
     """`kind` is the subclass of Position for a framework's loader.
 
     Before there is an optimizer, only workers need following: the walk can save any other iterator.
@@ -113,11 +120,11 @@ def iterate(original: Function, loader: Any, kind: Any = None) -> Any:
     return original(loader) if batches is None else batches
 
 
-def _iterate_plain(original: Function, loader: Any) -> Any:
+def _iterate_plain(original: Function, loader: DataLoader) -> object:
     return original(loader) if compat.has_own_iterator_class(loader) else iterate(original, loader)
 
 
-def _backward(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _backward(original: Function, *args: object, **kwargs: object) -> object:
     """A loop may train without an optimizer. From its second backward pass on, each counts as a step."""
     this = process.this()
     result = original(*args, **kwargs)
@@ -126,13 +133,13 @@ def _backward(original: Function, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def _group_ends(original: Function, group: Any = None, *args: Any, **kwargs: Any) -> Any:
+def _group_ends(original: Function, group: ProcessGroup = None, *args: object, **kwargs: object) -> object:
     if (loop := current()) and group in (None, torch.distributed.group.WORLD):
         loop.leave_group()
     return original(group, *args, **kwargs)
 
 
-def install(_torch: Any) -> None:
+def install(_torch: object) -> None:
     compat.wrap_archives(_save, _load)
     saving.install(torch)
     wrap_class(torch.autograd, "backward", _backward)

@@ -83,7 +83,7 @@ class Followed:
         if type(rest) is type(whole):
             self._skips[rest] = whole, count
 
-    def skipped_from(self, loader: DataLoader) -> tuple[Any, int | None]:
+    def skipped_from(self, loader: DataLoader) -> tuple[object, int | None]:
         """The loader of which this is the rest, and how many batches it leaves out."""
         return self._skips.get(loader, (loader, None))
 
@@ -114,7 +114,7 @@ class Followed:
 class Fetching(Wrapper):
     """The iterator that the script gets. A resume may change its `source` once the script has skipped its batches."""
 
-    def __init__(self, loop: Listener, loader: DataLoader, position: Position, source: Iterator[Any]) -> None:
+    def __init__(self, loop: Listener, loader: DataLoader, position: Position, source: Iterator[object]) -> None:
         self.position, self.source = position, source
         self.calls = 0
         self.is_over = False
@@ -123,7 +123,7 @@ class Fetching(Wrapper):
     def __iter__(self) -> Fetching:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         loop = self._loop
         if not loop.is_listening():
             return next(self.source)
@@ -144,7 +144,7 @@ class Fetching(Wrapper):
     def __len__(self) -> int:
         return len(self._loader)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         """Those of the loader's own iterator."""
         inner: Any = vars(self).get("source")
         while type(inner).__module__.startswith("rngckpt"):

@@ -45,7 +45,7 @@ class _Steps(Checks):
 
     lasting = True
 
-    def __init__(self, loop: Loop, batch: Callable[[], Any]) -> None:
+    def __init__(self, loop: Loop, batch: Callable[[], object]) -> None:
         super().__init__(loop, lambda: loop.models, batch)
         self._loop = loop
 
@@ -103,7 +103,7 @@ class Loop(Training):
     def is_listening(self) -> bool:
         return self.guard.fault is None and self.is_here()
 
-    def handle(self, event: Callable[[Loop], Any], despite_fault: bool = False) -> Any:
+    def handle(self, event: Callable[[Loop], object], despite_fault: bool = False) -> Any:
         if self.guard.fault and not despite_fault:
             return None
         self.is_busy = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -15,8 +15,14 @@ from .._torch.model.buckets import BucketLayout
 from .._torch.model.state import Stored
 from .._torch.model.tracked import TrackedModel
 
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.nn import Module
+    from torch.nn.parallel import DistributedDataParallel
+    from torch.optim import Optimizer
 
-def parameters_of(optimizer: Any) -> list[Any]:
+
+def parameters_of(optimizer: Optimizer) -> list[Any]:
     return [each for group in optimizer.param_groups for each in group["params"]]
 
 
@@ -29,7 +35,7 @@ def _outermost_modules() -> Iterator[torch.nn.Module]:
     return (each for each in layers if id(each) not in inner)
 
 
-def outermost(parameters: list[Any]) -> list[Any]:
+def outermost(parameters: list[Tensor]) -> list[Any]:
     """The modules that hold these parameters, without wrappers. It searches the whole heap."""
     order = {id(each): index for index, each in enumerate(parameters)}
     found = []
@@ -46,7 +52,7 @@ def outermost(parameters: list[Any]) -> list[Any]:
     return roots
 
 
-def holder_of(tensors: list[Any]) -> Any:
+def holder_of(tensors: list[Tensor]) -> Any:
     """A module for what an optimizer has outside any."""
     holder = torch.nn.Module()
     compat.tables(holder)[2].update({f"tensor {index}": each for index, each in enumerate(tensors)})
@@ -56,7 +62,7 @@ def holder_of(tensors: list[Any]) -> Any:
 class Replica:
     """A DDP, held weakly. It may be made before or after its optimizer."""
 
-    def __init__(self, ddp: Any, on_end: Callable[[Replica], None]) -> None:
+    def __init__(self, ddp: DistributedDataParallel, on_end: Callable[[Replica], None]) -> None:
         self.buckets = BucketLayout(weakref.proxy(ddp))
         self.ddp = weakref.ref(ddp)
         self.size: int = ddp.process_group.size()
@@ -69,14 +75,14 @@ class FoundModel(TrackedModel):
 
     has_loaded = False
 
-    def __init__(self, module: Any, replicas: list[Replica]) -> None:
+    def __init__(self, module: Module, replicas: list[Replica]) -> None:
         self.users: weakref.WeakSet[Any] = weakref.WeakSet()  # its optimizers
         self.with_modes = True  # not at a save, after which the script sets them itself
         self._replicas = replicas
         super().__init__(module, False)
 
     @staticmethod
-    def find_ddp(model: Any) -> Any:
+    def find_ddp(model: Module) -> Any:
         return None
 
     def optimizers(self) -> list[Any]:

@@ -28,7 +28,7 @@ class _Loads:
     used_weights: Token | None = None
 
 
-def parts_of(thing: Any, depth: int = 0) -> Iterator[Any]:
+def parts_of(thing: object, depth: int = 0) -> Iterator[Any]:
     """It, and what lies near the top of it."""
     yield thing
     if isinstance(thing, (dict, list, tuple)) and depth < _DEPTH and not is_optimizers(thing):
@@ -36,7 +36,7 @@ def parts_of(thing: Any, depth: int = 0) -> Iterator[Any]:
             yield from parts_of(item, depth + 1)
 
 
-def is_optimizers(thing: Any) -> bool:
+def is_optimizers(thing: object) -> bool:
     """Whether it is an optimizer's `state_dict`."""
     return isinstance(thing, dict) and "param_groups" in thing and "state" in thing
 

@@ -148,7 +148,7 @@ def is_intact(path: str) -> bool:
     return True
 
 
-def point(link: Any, target: Any) -> bool:
+def point(link: object, target: object) -> bool:
     """Make `link` lead to `target` by a rename. False if that cannot be done there."""
     link, target = local_path(link), local_path(target)
     if link is None or target is None or link == target:

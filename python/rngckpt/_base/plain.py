@@ -99,7 +99,7 @@ def pieces(value: object) -> sums.Pieces:
     return [joined, *sums.of_tensors(found)] if found else [joined]
 
 
-def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
+def leaves(value: object, depth: int = 0) -> Iterator[Any]:
     if depth < 8 and isinstance(value, (list, tuple, Mapping)):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from leaves(item, depth + 1)

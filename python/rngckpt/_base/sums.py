@@ -9,9 +9,12 @@ import functools
 import hashlib
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .tensors import has_address, is_overwritten
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Pieces = list[Any]  # bytes, and words that are still on their devices
 
@@ -32,7 +35,7 @@ def digest_of_pieces(pieces: Iterable[bytes | bytearray | memoryview]) -> str:
     return state.hexdigest()
 
 
-def _local(tensor: Any) -> Iterator[Any]:
+def _local(tensor: Tensor) -> Iterator[Any]:
     """The plain tensors that hold this rank's part of it."""
     torch = sys.modules["torch"]
     if hasattr(type(tensor), "__tensor_flatten__"):
@@ -54,7 +57,7 @@ def _local(tensor: Any) -> Iterator[Any]:
 
 
 @functools.cache
-def _factors(device: Any) -> Any:
+def _factors(device: object) -> Any:
     torch = sys.modules["torch"]
     return torch.arange(1, 3 * _WIDTH + 9, dtype=torch.int64, device=device) * 0x5851F42D4C957F2D | 1
 
@@ -72,7 +75,7 @@ def _word(data: Any) -> Any:
     return ((mixed ^ (mixed >> 29)) * factors).sum()
 
 
-def of_tensors(tensors: Iterable[Any]) -> Pieces:
+def of_tensors(tensors: Iterable[Tensor]) -> Pieces:
     """Small ones are joined first, since each reduction costs several calls."""
     torch, words, joined, size = sys.modules["torch"], [], list[Any](), 0
     for tensor in (part for each in tensors for part in _local(each) if part.numel()):

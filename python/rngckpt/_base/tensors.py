@@ -5,7 +5,10 @@ from __future__ import annotations
 import ctypes
 import importlib
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def memory(address: int | None, size: int) -> bytes:
@@ -21,7 +24,7 @@ def is_dense(value: Any) -> bool:
     return not (value.is_nested or value.is_quantized or value.is_meta or is_overwritten(value))
 
 
-def is_overwritten(tensor: Any) -> bool:
+def is_overwritten(tensor: Tensor) -> bool:
     """Whether its memory is no longer its own, as for an output of mode="reduce-overhead" after the next run."""
     try:
         if has_address(tensor):
@@ -31,21 +34,21 @@ def is_overwritten(tensor: Any) -> bool:
     return False
 
 
-def has_address(tensor: Any) -> bool:
+def has_address(tensor: Tensor) -> bool:
     """On other devices a tensor may be only a node of a graph."""
     return bool(tensor.is_cpu or tensor.is_cuda)
 
 
-def is_sharded(tensor: Any) -> bool:
+def is_sharded(tensor: Tensor) -> bool:
     """Whether it is a DTensor."""
     return hasattr(type(tensor), "to_local")
 
 
-def own_part(tensor: Any) -> Any:
+def own_part(tensor: Tensor) -> Any:
     return tensor.detach().to_local() if is_sharded(tensor) else tensor
 
 
-def to_bytes(tensor: Any) -> bytes:
+def to_bytes(tensor: Tensor) -> bytes:
     flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     return memory(flat.data_ptr(), flat.numel() * flat.element_size())
 
@@ -57,7 +60,7 @@ def from_bytes(data: bytes) -> Any:
     return tensor
 
 
-def strides(tensor: Any) -> list[int]:
+def strides(tensor: Tensor) -> list[int]:
     """The strides of a copy in the same memory format, which decides the kernels that run on it."""
     return list(sys.modules["torch"].empty_like(tensor, device="meta").stride())
 
@@ -75,13 +78,13 @@ def rebuild(name: str, shape: list[int], device: str, data: bytes, layout: list[
     return tensor if device == "cpu" else tensor.to(device_here(device))
 
 
-def device_name(tensor: Any) -> str:
+def device_name(tensor: Tensor) -> str:
     """Without the index of the current GPU, so that the ranks' equal tensors are stored as equal bytes."""
     is_current = tensor.is_cuda and tensor.device.index == sys.modules["torch"].cuda.current_device()
     return "cuda" if is_current else str(tensor.device)
 
 
-def device_here(saved: str) -> Any:
+def device_here(saved: str) -> object:
     """The device itself if this process uses it, or else the current one of its type, or else the CPU."""
     torch = sys.modules["torch"]
     device = torch.device(saved)

@@ -74,7 +74,7 @@ class _Encoder:
             "sets, deques and dicts of those"
         )
 
-    def details(self, value: Any) -> Any:
+    def details(self, value: object) -> Any:
         """What a subclass of list, tuple or dict has besides its items."""
         details = {"fields": list(getattr(value, "_fields", ()) if isinstance(value, tuple) else ())}
         if isinstance(value, collections.defaultdict):
@@ -84,7 +84,7 @@ class _Encoder:
         return self.node(details)
 
 
-def encode(value: Any, objects: bool = False) -> bytes:
+def encode(value: object, objects: bool = False) -> bytes:
     """With `objects`, those that are no more than their attributes are allowed too."""
     encoder = _Encoder(objects)
     text = json.dumps(encoder.node(value), separators=(",", ":")).encode()
@@ -190,7 +190,7 @@ def lacks_factories(data: bytes) -> bool:
     return b'["factory",[]]' in data
 
 
-def adopt_factories(saved: Any, present: Any) -> Any:
+def adopt_factories(saved: object, present: object) -> Any:
     """Give each defaultdict in `saved` whose factory was code the factory of the one at its place in `present`."""
     if isinstance(saved, dict) and isinstance(present, dict):
         factory = getattr(present, "default_factory", None)

@@ -6,7 +6,7 @@ import operator
 import platform
 import re
 import sys
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .errors import say
 
@@ -35,7 +35,7 @@ class Tested(NamedTuple):
     def release(self) -> str:
         return f"{self.package} {getattr(sys.modules.get(self.package), '__version__', '')}".strip()
 
-    def require(self, root: Any, paths: str) -> None:
+    def require(self, root: object, paths: str) -> None:
         """Check dotted names before anything depends on them. Assigning to a renamed one would not even fail."""
         for path in paths.split():
             try:
@@ -45,7 +45,7 @@ class Tested(NamedTuple):
                     f"{self.release} has no {getattr(root, '__name__', type(root).__name__)}.{path}"
                 ) from None
 
-    def assign(self, owner: Any, **values: Any) -> None:
+    def assign(self, owner: object, **values: object) -> None:
         self.require(owner, " ".join(values))
         for name, value in values.items():
             setattr(owner, name, value)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
 
 from .._base.errors import describe, failing_to
 from .._base.risks import Reason, Risk
@@ -21,7 +20,7 @@ class Generators:
     With `counters`, the integers from which a sampler or a dataset may derive its order count as generators too.
     """
 
-    def __init__(self, roots: Mapping[str, Any], avoid: Iterable[Any] = (), counters: bool = False) -> None:
+    def __init__(self, roots: Mapping[str, object], avoid: Iterable[object] = (), counters: bool = False) -> None:
         self._arguments = (dict(roots), avoid, counters)
         self._unreadable: dict[str, Risk] = {}
         self.refresh()
@@ -39,7 +38,7 @@ class Generators:
         """The names of all but the global generators."""
         return list(self._places)
 
-    def _held(self, names: Iterable[str]) -> dict[str, Any]:
+    def _held(self, names: Iterable[str]) -> dict[str, object]:
         found = {}
         for name in names:
             holder, key = self._places[name]
@@ -47,7 +46,7 @@ class Generators:
                 found[name] = holder[key]
         return found
 
-    def _current(self, wanted: Iterable[str] = ()) -> dict[str, Any]:
+    def _current(self, wanted: Iterable[str] = ()) -> dict[str, object]:
         return kinds.process_wide(wanted) | self._held(self._places)
 
     def read(self, names: Collection[str] | None = None) -> States:

@@ -44,7 +44,7 @@ def types() -> tuple[type, ...]:
     return tuple(found)
 
 
-def kind_of(generator: Any) -> str | None:
+def kind_of(generator: object) -> str | None:
     """The kind of the generator's state, or None if it is no generator that has one."""
     if generator is random or isinstance(generator, random.Random):
         return None if isinstance(generator, random.SystemRandom) else PYTHON
@@ -62,18 +62,18 @@ def kind_of(generator: Any) -> str | None:
     return None
 
 
-def _seed_sequence(bits: Any) -> Any:
+def _seed_sequence(bits: object) -> Any:
     """What `spawn` counts in. NumPy has both from 1.25."""
     sequence = getattr(bits, "seed_seq", None)
     return sequence if isinstance(sequence, sys.modules["numpy.random"].SeedSequence) else None
 
 
-def _memory_of(thing: Any) -> bytes:
+def _memory_of(thing: object) -> bytes:
     """Without its reference count."""
     return ctypes.string_at(id(thing) + object.__basicsize__, type(thing).__basicsize__ - object.__basicsize__)
 
 
-def _stamp(module: Any) -> Any:
+def _stamp(module: Any) -> object:
     """What changes with the state of `random` or `numpy.random`, which their objects hold inline. None if unknown."""
     if module is random:
         own: Any = random.getstate.__self__  # type: ignore[attr-defined]
@@ -85,7 +85,7 @@ def _stamp(module: Any) -> Any:
 _last_read: dict[Any, tuple[Any, State]] = {}
 
 
-def read(generator: Any) -> State:
+def read(generator: object) -> State:
     """Some loops are read at each step, and most steps leave the twisters alone, whose getters are slow."""
     if type(generator) is not ModuleType:
         return _read(generator)
@@ -189,7 +189,7 @@ def seed(generator: Any, name: str, rank_seed: bytes) -> None:
         write(bits, read(type(bits)(number)))
 
 
-def process_wide(wanted: Iterable[str] = ()) -> dict[str, Any]:
+def process_wide(wanted: Iterable[str] = ()) -> dict[str, object]:
     """The global generators that are in use, and those named in `wanted` if this process can have them.
 
     CUDA is started only for a state that is wanted. That also runs any `manual_seed` it has queued, which would

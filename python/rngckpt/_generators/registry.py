@@ -15,7 +15,7 @@ RESERVED_PREFIX = "rngckpt."
 registered: dict[str, Any] = {}
 
 
-def has_own_state(thing: Any) -> bool:
+def has_own_state(thing: object) -> bool:
     return callable(getattr(thing, "state_dict", None)) and callable(getattr(thing, "load_state_dict", None))
 
 
@@ -30,7 +30,7 @@ def load_own_state(thing: Any, data: bytes) -> None:
     theirs(thing.load_state_dict, state)
 
 
-def add(name: str, thing: Any) -> None:
+def add(name: str, thing: object) -> None:
     if not isinstance(name, str) or not name.isprintable() or not 1 <= len(name.encode()) <= 255:
         raise Error(f"cannot register under {name!r}: a name is 1 to 255 bytes of printable text")
     if name in kinds.GLOBAL_NAMES or name.startswith(RESERVED_PREFIX):

@@ -33,7 +33,7 @@ def _numpy_is_unseeded(module: Any, at_import: Any) -> bool:
     )
 
 
-def seed_unseeded(secret: str, at_import: Mapping[str, Any]) -> None:
+def seed_unseeded(secret: str, at_import: Mapping[str, object]) -> None:
     """Call it as torch's import ends. `at_import` has the states with which `random` and `numpy.random` began.
 
     A generator counts as unseeded after a few draws too, which libraries make as they load.

@@ -6,8 +6,8 @@ way is begun anew from its tracker's state, once all objects are back.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 
@@ -21,6 +21,9 @@ from .._state.restore import Maker, Restore
 from .._torch import compat
 from .._torch.data.tracked import Position, StandIn
 from .._torch.data.tracker import Batches, Wrapper
+
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
 
 _LOADER, _KIND, _FIELDS, _OWNER, _INNER = (f"{META}.{each}" for each in ("loader", "kind", "fields", "of", "iterator"))
 
@@ -37,7 +40,7 @@ class Followed(Protocol):
 class Loaders:
     """It serves one walk, or one restore."""
 
-    def __init__(self, session: Session, followed: Followed, hidden: dict[int, Any]) -> None:
+    def __init__(self, session: Session, followed: Followed, hidden: dict[int, Collection[str]]) -> None:
         self._session, self._followed, self._hidden = session, followed, hidden
         self._epochs: list[Batches] = []
         self._positions: list[tuple[Position, object, str]] = []
@@ -69,7 +72,7 @@ class Loaders:
         self._hidden[id(vars(thing))] = ("rng_batches",)
         return "object", None, describe.own_parts(thing)
 
-    def _loader(self, loader: Any) -> None:
+    def _loader(self, loader: DataLoader) -> None:
         """The iterator that it keeps is its tracker's to make."""
         if "dataset" in vars(loader) and (
             loader.num_workers or not isinstance(loader.dataset, torch.utils.data.IterableDataset)

@@ -7,10 +7,13 @@ import json
 import os
 import platform
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._base.risks import Reason, Risk
 from .._native.context import State
+
+if TYPE_CHECKING:
+    from types import ModuleType
 
 NAME = "rngckpt.environment"
 KIND = "json"
@@ -21,7 +24,7 @@ _ATTENTION = ("flash", "mem_efficient", "cudnn", "math")
 _SUMMING = ("NCCL_ALGO", "NCCL_PROTO", "NCCL_NVLS_ENABLE", "LOCAL_WORLD_SIZE", "SLURM_STEP_TASKS_PER_NODE")
 
 
-def _torch_settings(torch: Any) -> dict[str, Any]:
+def _torch_settings(torch: ModuleType) -> dict[str, object]:
     probes = {
         "CPU instructions": lambda: torch.backends.cpu.get_cpu_capability(),
         "CPU threads": torch.get_num_threads,
@@ -52,7 +55,7 @@ def _torch_settings(torch: Any) -> dict[str, Any]:
     return settings
 
 
-def _settings() -> dict[str, Any]:
+def _settings() -> dict[str, object]:
     settings: dict[str, Any] = {"Python": ".".join(platform.python_version_tuple()[:2])}
     for package in _PACKAGES:
         if version := getattr(sys.modules.get(package), "__version__", None):

@@ -18,7 +18,7 @@ _LOADER_KEYS |= {"way of resuming": "strategy", "passes": "epochs"}
 Parts = dict[str, Captured[Any]]
 
 
-def _renamed(state: Any) -> Any:
+def _renamed(state: object) -> Any:
     """Of a loader's state. The user's own names and values are in strings and bytes, which this does not enter."""
     if isinstance(state, list):
         return [_renamed(item) for item in state]

@@ -106,7 +106,7 @@ class Describer:
         """Without a cycle, the walk lets go of the objects at once."""
         del self.walk, self._by_class
 
-    def describe(self, index: int, thing: Any) -> Node | None:
+    def describe(self, index: int, thing: object) -> Node | None:
         cls, identity = type(thing), id(thing)
         if identity in self._avoid or (self._census and index in self._census.avoided):
             return "handle", ("", "", False), {}
@@ -274,7 +274,7 @@ class Describer:
     def _weak(self, _index: int, thing: Any) -> Node:
         return "made", "weak", {0: weakref.ref.__call__(thing), 1: thing.__callback__, **own_parts(thing)}
 
-    def _partial(self, _index: int, thing: Any) -> Node:
+    def _partial(self, _index: int, thing: object) -> Node:
         arguments = {
             f"{META}.{name}": getattr(functools.partial, name).__get__(thing) for name in ("func", "args", "keywords")
         }
@@ -292,7 +292,7 @@ class Describer:
 
     # ---- Code.
 
-    def _own_name(self, thing: Any) -> borders.Name | None:
+    def _own_name(self, thing: object) -> borders.Name | None:
         """The name under which a library defines a class or a function."""
         with contextlib.suppress(LookupError, AttributeError):
             if isinstance(thing, (type, types.FunctionType, types.BuiltinFunctionType)):

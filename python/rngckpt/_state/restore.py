@@ -260,7 +260,7 @@ class Restore:
     def _make_partial(self, index: int, _data: None, parts: graph.Parts) -> object:
         return self._old(index) or functools.partial.__new__(self._class(parts, functools.partial), int)
 
-    def _defined(self, index: int, module: str, name: str) -> Any:
+    def _defined(self, index: int, module: str, name: str) -> object:
         """The twin, or what a module that training has imported defines under this name."""
         old = self._old(index)
         with contextlib.suppress(LookupError):
@@ -456,7 +456,7 @@ class Restore:
             self.undo.callback(_set_attribute, thing, key, vars(thing).get(key, ABSENT))
             _set_attribute(thing, key, value)
 
-    def _fill_partial(self, index: int, thing: Any, _data: None, parts: graph.Parts) -> None:
+    def _fill_partial(self, index: int, thing: object, _data: None, parts: graph.Parts) -> None:
         state = (
             *(self.whole(parts[f"{META}.{name}"], 0) for name in ("func", "args", "keywords")),
             self.get(parts[DICT]),
@@ -487,7 +487,7 @@ class Restore:
             index in self.matching.twins and self._skips(index, VALUE)
         )
 
-    def _refill(self, thing: Any, items: list[Any]) -> None:
+    def _refill(self, thing: object, items: list[object]) -> None:
         base: Any = layout(type(thing))[0]
         self.undo.callback(_refill, thing, list(base.items(thing) if base in describe.DICTS else base.__iter__(thing)))
         _refill(thing, items)
@@ -503,7 +503,7 @@ class Restore:
 
     _fill_set = _fill_list
 
-    def _fill_dict(self, index: int, thing: Any, _data: object, parts: graph.Parts) -> None:
+    def _fill_dict(self, index: int, thing: object, _data: object, parts: graph.Parts) -> None:
         if index in self._digests:
             if not self._is_as_saved(index):
                 self._refill(thing, self._listed(index))
@@ -514,7 +514,7 @@ class Restore:
 
     _fill_globals = _fill_dict
 
-    def _fill_items(self, index: int, thing: Any, parts: graph.Parts) -> None:
+    def _fill_items(self, index: int, thing: object, parts: graph.Parts) -> None:
         base, wanted = layout(type(thing))[0], {}
         for key, part in parts.items():
             if not graph.is_meta(key):
@@ -567,7 +567,7 @@ def _set_own_part(thing: object, key: Key, value: object) -> None:
         layout(type(thing))[1][key].__set__(thing, value)
 
 
-def _set_item(thing: Any, key: object, value: object) -> None:
+def _set_item(thing: object, key: object, value: object) -> None:
     base: Any = layout(type(thing))[0]
     if value is ABSENT:
         base.pop(thing, key, None)

@@ -216,7 +216,7 @@ def _is_scalar(cls: type) -> bool:
     return bool(numpy and issubclass(cls, (numpy.number, numpy.bool_)))
 
 
-def unwrapped(value: Any) -> object:
+def unwrapped(value: object) -> object:
     """What one of our patches covers. None for a function of ours that covers nothing."""
     while type(value) is types.FunctionType and borders.is_ours(value):
         value = getattr(value, "__wrapped__", None)

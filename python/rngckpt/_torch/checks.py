@@ -13,7 +13,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
@@ -28,6 +28,9 @@ from .._session.session import Session
 from . import compiling
 from .model.state import ModelState
 
+if TYPE_CHECKING:
+    from torch.optim import Optimizer
+
 _GROUPS = 16  # of the tensors of one kind, so that a large model does not make a large manifest
 _ALWAYS_THERE = ("python.random", "torch.cpu")  # generators that two starts cannot differ in having
 
@@ -38,7 +41,7 @@ def _read(unread: Sequence[Unread]) -> list[Digest]:
     return [Digest(each[0], each[1], value) for each, value in zip(unread, sums.read([each[2] for each in unread]))]
 
 
-def _of(value: Any) -> sums.Pieces:
+def _of(value: object) -> sums.Pieces:
     return plain.pieces(value)
 
 
@@ -51,7 +54,7 @@ def _grouped(subject: Subject, lead: str, named: Mapping[str, Any]) -> Iterator[
         yield subject, lead + label, sums.of_tensors(values) if subject != Subject.OPTIMIZER else _of_states(values)
 
 
-def _holds_anything(state: Mapping[str, Any]) -> bool:
+def _holds_anything(state: Mapping[str, object]) -> bool:
     """An older SGD keeps None for each parameter."""
     return any(each is not None for each in state.values())
 
@@ -62,12 +65,12 @@ def _of_states(states: list[Mapping[str, Any]]) -> sums.Pieces:
     return _of(rest) + sums.of_tensors(filter(torch.is_tensor, values))
 
 
-def _label(optimizer: Any, names: Mapping[int, str]) -> str:
+def _label(optimizer: Optimizer, names: Mapping[int, str]) -> str:
     own = (names[id(each)] for group in optimizer.param_groups for each in group["params"] if id(each) in names)
     return f"{type(optimizer).__name__} of {min(own, default='')}"
 
 
-def _rates(optimizer: Any, names: Mapping[int, str]) -> Unread:
+def _rates(optimizer: Optimizer, names: Mapping[int, str]) -> Unread:
     rates = [group.get("lr") for group in optimizer.param_groups]
     return (
         Subject.RATES,
@@ -108,7 +111,7 @@ class _Hooks:
             cls.references = tuple(weakref.ref(each) for each in cls.watchers() if each is not watcher)
 
     @classmethod
-    def backward(cls, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def backward(cls, original: Callable[..., object], *args: object, **kwargs: object) -> object:
         """It is here that the hooks come off, since an optimizer may be going through them at any other time."""
         outermost = not getattr(cls.depth, "inside", False)  # activation checkpointing calls it within itself
         watchers = cls.watching() if outermost else []
@@ -123,12 +126,12 @@ class _Hooks:
             cls.depth.inside = not outermost
 
     @classmethod
-    def before_step(cls, optimizer: Any, *_: Any) -> None:
+    def before_step(cls, optimizer: Optimizer, *_: object) -> None:
         for watcher in cls.watching():
             watcher.before_step(optimizer)
 
     @classmethod
-    def after_step(cls, optimizer: Any, *_: Any) -> None:
+    def after_step(cls, optimizer: Optimizer, *_: object) -> None:
         for watcher in cls.watching():
             watcher.after_step(optimizer)
 
@@ -152,8 +155,8 @@ class _Hooks:
                 cls.stand_in = None
 
 
-def _uncompiled(function: Callable[..., Any]) -> Any:
-    def call(*args: Any, **kwargs: Any) -> Any:
+def _uncompiled(function: Callable[..., object]) -> object:
+    def call(*args: object, **kwargs: object) -> Any:
         return function(*args, **kwargs)
 
     return torch.compiler.disable(call) if "torch._dynamo" in sys.modules else call
@@ -168,8 +171,8 @@ class Checks:
         self,
         session: Session,
         models: Callable[[], Sequence[ModelState]],
-        batch: Callable[[], Any],
-        optimizers: Callable[[], Iterable[Any]] | None = None,
+        batch: Callable[[], object],
+        optimizers: Callable[[], Iterable[Optimizer]] | None = None,
     ) -> None:
         self.may_wait = optimizers is None
         self.known: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -200,7 +203,7 @@ class Checks:
         return sorted(ours.values(), key=lambda each: _label(each, names))
 
     @staticmethod
-    def _is_ours(optimizer: Any, names: Mapping[int, str]) -> bool:
+    def _is_ours(optimizer: Optimizer, names: Mapping[int, str]) -> bool:
         groups = getattr(optimizer, "param_groups", ())
         return any(id(each) in names for group in groups for each in group["params"])
 
@@ -266,7 +269,7 @@ class Checks:
         _Hooks.remove_if_idle()
         self.thread, self._unread, self.following, self._had_backward = None, [], False, False
 
-    def add(self, subject: Subject, name: str, value: Any) -> None:
+    def add(self, subject: Subject, name: str, value: object) -> None:
         if self.following:
             self._unread.append((subject, name, _of(value)))
 
@@ -282,7 +285,7 @@ class Checks:
                 states = [state[1] for state in self._generators.read(_ALWAYS_THERE).values()]
                 self._session.note(_read([(Subject.BEGINNING, "", [*_of(self._batch()), *states])]))
 
-    def before_backward(self, loss: Any) -> None:
+    def before_backward(self, loss: object) -> None:
         if threading.get_ident() != self.thread:
             return
         if not self.following or self._session.guard.off:
@@ -298,12 +301,12 @@ class Checks:
             self._unread += [(Subject.GENERATORS, name, [state[1]]) for name, state in states.items()]
             self.add(Subject.LOSS, "", loss)
 
-    def _counts(self, optimizer: Any) -> bool:
+    def _counts(self, optimizer: Optimizer) -> bool:
         with self._session.guard:
             return self.following and threading.get_ident() == self.thread and self._is_ours(optimizer, self._names())
         return True
 
-    def before_step(self, optimizer: Any) -> None:
+    def before_step(self, optimizer: Optimizer) -> None:
         with self._session.guard, torch.no_grad():
             if threading.get_ident() != self.thread or not self._is_ours(optimizer, names := self._names()):
                 return
@@ -314,7 +317,7 @@ class Checks:
                 first, self._first = self._first, False
                 self._unread += self._state(buffers=False) if first else [_rates(optimizer, names)]
 
-    def after_step(self, optimizer: Any) -> None:
+    def after_step(self, optimizer: Optimizer) -> None:
         """A rank with a fault still ends the step, since the others may wait for it there."""
         if not (self._had_backward and self._counts(optimizer)):
             return

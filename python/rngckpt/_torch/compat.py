@@ -10,12 +10,19 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from .._base.patches import wrap_class
 from .._base.versions import Tested
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.distributed import ProcessGroup
+    from torch.nn import Module
+    from torch.nn.parallel import DistributedDataParallel
+    from torch.utils.data import DataLoader, Dataset
 
 TORCH = Tested("torch")
 
@@ -27,7 +34,7 @@ def default_store() -> Any:
     return torch.distributed.distributed_c10d._get_default_store()
 
 
-def group_timeout(group: Any) -> float:
+def group_timeout(group: ProcessGroup) -> float:
     """How many seconds the group waits for a rank. Not every backend tells, so torch's default is the least."""
     timeouts = [torch.distributed.default_pg_timeout]
     with contextlib.suppress(AttributeError, RuntimeError):
@@ -35,12 +42,12 @@ def group_timeout(group: Any) -> float:
     return float(max(timeouts).total_seconds())
 
 
-def check_reducer(ddp: Any) -> None:
+def check_reducer(ddp: DistributedDataParallel) -> None:
     TORCH.require(ddp, "reducer._rebuild_buckets reducer.prepare_for_forward reducer.prepare_for_backward")
 
 
 @contextlib.contextmanager
-def first_reduction(ddp: Any) -> Iterator[None]:
+def first_reduction(ddp: DistributedDataParallel) -> Iterator[None]:
     """Have DDP take the block's backward passes for its first step, and lay its buckets out by them."""
     ddp.reducer.prepare_for_forward()
     ddp.reducer.prepare_for_backward([])
@@ -48,7 +55,7 @@ def first_reduction(ddp: Any) -> Iterator[None]:
     ddp.reducer._rebuild_buckets()
 
 
-def holds_unreduced_gradient(layer: Any) -> bool:
+def holds_unreduced_gradient(layer: Module) -> bool:
     """As after a backward pass under FSDP's set_requires_gradient_sync(False)."""
     state = layer._get_fsdp_state() if hasattr(type(layer), "_get_fsdp_state") else None
     groups = getattr(state, "_fsdp_param_groups", None) or [getattr(state, "_fsdp_param_group", None)]
@@ -59,14 +66,14 @@ def holds_unreduced_gradient(layer: Any) -> bool:
     return False
 
 
-def comm_hook_states(ddp: Any) -> list[object]:
+def comm_hook_states(ddp: DistributedDataParallel) -> list[object]:
     return [state for _, state in ddp._comm_hooks]
 
 
 # ---- torch.save
 
 
-def wrap_archives(save: Callable[..., Any], load: Callable[..., Any]) -> None:
+def wrap_archives(save: Callable[..., object], load: Callable[..., object]) -> None:
     """`save` gets the original, the object and the open archive, and `load` the original and the archive."""
     wrap_class(torch.serialization, "_save", save)
     wrap_class(torch.serialization, "_load", load)
@@ -85,7 +92,7 @@ def saving_into() -> str | None:
 # ---- Layers and tensors
 
 
-def inner_module(layer: Any) -> Any:
+def inner_module(layer: Module) -> object:
     """What DDP, FSDP, torch.compile or Fabric has wrapped, or None if the layer is no such wrapper."""
     if str(type(layer).__module__).partition(".")[0] not in ("torch", "lightning", "lightning_fabric"):
         return None
@@ -93,27 +100,27 @@ def inner_module(layer: Any) -> Any:
     return next((layer._modules[name] for name in names if name in layer._modules), None)
 
 
-def is_made(layer: Any) -> bool:
+def is_made(layer: Module) -> bool:
     """Whether its `__init__` has run."""
     return "_modules" in vars(layer) and "_parameters" in vars(layer)
 
 
-def tables(layer: Any) -> tuple[dict[str, Any], ...]:
+def tables(layer: Module) -> tuple[dict[str, Any], ...]:
     """Its own layers, buffers and parameters."""
     return layer._modules, layer._buffers, layer._parameters
 
 
-def persistent_buffers(layer: Any) -> dict[str, Any]:
+def persistent_buffers(layer: Module) -> dict[str, Any]:
     transient = layer._non_persistent_buffers_set
     return {name: each for name, each in layer._buffers.items() if each is not None and name not in transient}
 
 
-def checkpointed(layer: Any) -> list[Any]:
+def checkpointed(layer: Module) -> list[object]:
     """Its own tensors that are in a `state_dict`."""
     return [each for each in (*layer._parameters.values(), *persistent_buffers(layer).values()) if each is not None]
 
 
-def version(tensor: Any) -> int:
+def version(tensor: Tensor) -> int:
     """How often it has been written in place."""
     return int(tensor._version)
 
@@ -251,7 +258,7 @@ def set_autocast_depth(depth: int) -> None:
         (torch.autocast_increment_nesting if now < depth else torch.autocast_decrement_nesting)()
 
 
-def autocast_accessors(device: str) -> tuple[Callable[..., Any], ...]:
+def autocast_accessors(device: str) -> tuple[Callable[..., object], ...]:
     """To get and set whether it is on, and then its type. They take the device from 2.4."""
     if hasattr(torch, "get_autocast_dtype"):
         found = (
@@ -269,19 +276,19 @@ def autocast_accessors(device: str) -> tuple[Callable[..., Any], ...]:
 # ---- torchmetrics
 
 
-def metric_state(metric: Any) -> dict[str, Any]:
+def metric_state(metric: Module) -> dict[str, Any]:
     """The sums inside a Metric, which its `state_dict` leaves out."""
     return {name: getattr(metric, name) for name in (*metric._defaults, "_update_count", "_forward_cache")}
 
 
-def fits_metric(metric: Any, state: dict[str, Any]) -> bool:
+def fits_metric(metric: Module, state: dict[str, Any]) -> bool:
     """A sum that starts as a scalar may take any shape."""
     shaped = {name: each for name, each in metric._defaults.items() if torch.is_tensor(each) and each.ndim}
     same = all(getattr(state.get(name), "shape", None) == each.shape for name, each in shaped.items())
     return same and state.keys() == metric_state(metric).keys()
 
 
-def set_metric_state(metric: Any, state: dict[str, Any]) -> None:
+def set_metric_state(metric: Module, state: dict[str, Any]) -> None:
     TORCH.assign(metric, **state, _computed=None)
 
 
@@ -291,13 +298,13 @@ def set_metric_state(metric: Any, state: dict[str, Any]) -> None:
 ITERATOR_KEYS = ("_iterator", "next_iter_state", "_initial_iter_for_state_dict")
 
 
-def is_stateful_loader(loader: Any) -> bool:
+def is_stateful_loader(loader: DataLoader) -> bool:
     """Whether it iterates as torchdata's StatefulDataLoader does."""
     iterate = getattr(type(loader), "__iter__", None)
     return str(getattr(iterate, "__module__", "")).startswith("torchdata.stateful_dataloader")
 
 
-def is_standard_loader(loader: Any) -> bool:
+def is_standard_loader(loader: DataLoader) -> bool:
     """Whether it is a DataLoader whose way of iterating we know."""
     base, cls = torch.utils.data.DataLoader, type(loader)
     if not isinstance(loader, base):
@@ -308,7 +315,7 @@ def is_standard_loader(loader: Any) -> bool:
 
 
 @contextlib.contextmanager
-def substituted(loader: Any, **attributes: Any) -> Iterator[None]:
+def substituted(loader: DataLoader, **attributes: object) -> Iterator[None]:
     """An iterator keeps what the loader had when it was made, so the loader itself need not stay changed."""
     before = {name: vars(loader)[name] for name in attributes}
     vars(loader).update(attributes)  # DataLoader.__setattr__ refuses samplers
@@ -318,17 +325,17 @@ def substituted(loader: Any, **attributes: Any) -> Iterator[None]:
         vars(loader).update(before)
 
 
-def own_iter(loader: Any) -> Any:
+def own_iter(loader: DataLoader) -> Any:
     """The `__iter__` that makes a loader's real iterator, whatever a subclass or a patch has put around it."""
     cls = type(loader) if is_stateful_loader(loader) else torch.utils.data.DataLoader
     return inspect.unwrap(cls.__iter__)
 
 
-def has_iterator(loader: Any) -> bool:
+def has_iterator(loader: DataLoader) -> bool:
     return loader._iterator is not None
 
 
-def drop_iterator(loader: Any) -> None:
+def drop_iterator(loader: DataLoader) -> None:
     if loader.persistent_workers and has_iterator(loader):
         loader._iterator._shutdown_workers()
     loader._iterator = None
@@ -336,17 +343,17 @@ def drop_iterator(loader: Any) -> None:
         TORCH.assign(loader, next_iter_state=None, _initial_iter_for_state_dict=False)
 
 
-def has_own_iterator_class(loader: Any) -> bool:
+def has_own_iterator_class(loader: DataLoader) -> bool:
     return type(loader)._get_iterator is not torch.utils.data.DataLoader._get_iterator and not is_stateful_loader(
         loader
     )
 
 
-def mark_early_iterator(loader: Any) -> None:
+def mark_early_iterator(loader: DataLoader) -> None:
     TORCH.assign(loader, _initial_iter_for_state_dict=True)
 
 
-def take_early_iterator(loader: Any) -> bool:
+def take_early_iterator(loader: DataLoader) -> bool:
     """Whether the iterator that a StatefulDataLoader made for its state is still the next."""
     is_next, loader._initial_iter_for_state_dict = loader._initial_iter_for_state_dict, False
     return bool(is_next)
@@ -361,17 +368,17 @@ def iterator_class() -> Any:
     return torch.utils.data.dataloader._BaseDataLoaderIter
 
 
-def dataset_in_use(iterator: Any) -> Any:
+def dataset_in_use(iterator: Any) -> object:
     """The dataset of a loader's iterator that has given a batch, or None."""
     return iterator._dataset if getattr(iterator, "_num_yielded", 0) else None
 
 
-def wrap_fetchers(dataset: Any, wrap: Callable[[Callable[[], Any]], Any]) -> None:
+def wrap_fetchers(dataset: Dataset, wrap: Callable[[Callable[[], object]], object]) -> None:
     """In a worker: at the start of each epoch, call `wrap` with the function that makes the epoch's fetcher."""
     kind = torch.utils.data._DatasetKind
     create = kind.create_fetcher
 
-    def create_fetcher(*args: Any) -> Any:
+    def create_fetcher(*args: object) -> object:
         # A dataset may iterate a DataLoader of its own, which must get a plain fetcher.
         return wrap(lambda: create(*args)) if args[1] is dataset else create(*args)
 
@@ -383,7 +390,7 @@ def last_worker(iterator: Any) -> int:
     return int(iterator._last_yielded_worker_id)
 
 
-def holds_dataset_state(state: Any) -> bool:
+def holds_dataset_state(state: object) -> bool:
     """Whether a StatefulDataLoader's state has anything from the dataset or its iterator."""
     if not isinstance(state, dict):
         return False

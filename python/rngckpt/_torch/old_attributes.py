@@ -33,7 +33,7 @@ def notes_of(saved: Captured[Any]) -> Any:
     return tree.decode(saved.data["notes"]) if "notes" in saved.data else None
 
 
-def _holder(owner: Any, name: str) -> Any:
+def _holder(owner: object, name: str) -> Any:
     tables = compat.tables(owner) if isinstance(owner, torch.nn.Module) else ()
     return next((table for table in tables if name in table), None) or owner
 

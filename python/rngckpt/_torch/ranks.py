@@ -14,11 +14,14 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._base.errors import Code, Error
 from .._native import process
 from .._native.context import Context
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 _PIECE = 4 << 20  # a TCPStore refuses values of 8 MiB
 
@@ -34,7 +37,7 @@ def default_group() -> Any:
 class StoreGroup:
     name = b"torch.distributed"
 
-    def __init__(self, group: Any) -> None:
+    def __init__(self, group: ProcessGroup) -> None:
         from . import compat
 
         self.rank: int = group.rank()

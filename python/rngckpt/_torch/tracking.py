@@ -34,7 +34,7 @@ class Tracking(Session):
     """`call` names the public function. `roots` are searched for generators, besides the models."""
 
     def __init__(
-        self, call: str, avoid: Sequence[Any] = (), tested: Tested | None = None, ranks: Ranks | None = None
+        self, call: str, avoid: Sequence[object] = (), tested: Tested | None = None, ranks: Ranks | None = None
     ) -> None:
         super().__init__(ranks or Ranks(), self._generators, call)
         self.models: list[TrackedModel] = []
@@ -54,7 +54,7 @@ class Tracking(Session):
         if tested and self.ranks.is_first():
             note_untested()
 
-    def track(self, things: Sequence[Any], wrap: Wrap, unwrap: Callable[[Any], Any] = lambda model: model) -> Any:
+    def track(self, things: Sequence[Any], wrap: Wrap, unwrap: Callable[[object], object] = lambda model: model) -> Any:
         """Track these and nothing else. Return them with the loaders wrapped, and a single one as it is."""
         import torch
 
@@ -147,7 +147,7 @@ class Tracking(Session):
             with self.guard:
                 self.objects.note_set_up()
 
-    def fingerprint_value(self, step: int, name: str, value: Any) -> None:
+    def fingerprint_value(self, step: int, name: str, value: object) -> None:
         """In a loop that is followed, it joins the fingerprints of the optimizer's next step."""
         if self.models:
             checks: Any = self.checks

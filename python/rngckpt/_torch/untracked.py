@@ -5,9 +5,12 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._base.risks import Reason, Risk
+
+if TYPE_CHECKING:
+    from torch.utils.data import Dataset
 
 
 def _family(cls: type) -> Iterator[type]:
@@ -16,7 +19,7 @@ def _family(cls: type) -> Iterator[type]:
         yield from _family(child)
 
 
-def _look(models: list[Any], datasets: list[Any]) -> list[str]:
+def _look(models: list[object], datasets: list[Dataset]) -> list[str]:
     from . import compat
 
     ddp = sys.modules["torch"].nn.parallel.DistributedDataParallel
@@ -35,7 +38,7 @@ def _look(models: list[Any], datasets: list[Any]) -> list[str]:
     return sorted(set(found))
 
 
-def risks(models: list[Any], datasets: list[Any], call: str) -> list[Risk]:
+def risks(models: list[Any], datasets: list[Dataset], call: str) -> list[Risk]:
     """It searches the whole heap, which takes some tens of milliseconds once torch is loaded."""
     if "torch.utils.data" not in sys.modules or not _look(models, datasets):
         return []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._base.errors import Error
 from .._base.patches import Function, Patches, attached
@@ -13,6 +13,9 @@ from .._torch.model.leftovers import after_each_step
 from .._torch.tracking import Tracking
 from ._loader import PreparedPosition
 
+if TYPE_CHECKING:
+    from accelerate import Accelerator
+
 __all__ = ["track"]
 
 _CALL = "rngckpt.accelerate.track"
@@ -21,7 +24,7 @@ _WITNESS = "torch.cpu"  # Accelerate saves this generator too
 
 
 class _AccelerateAdapter:
-    def __init__(self, accelerator: Any) -> None:
+    def __init__(self, accelerator: Accelerator) -> None:
         self.session = Tracking(_CALL, (accelerator,), _TESTED)
         self._patches = Patches(self.session.guard)
         self._patches.wrap(accelerator, "save_state", self._save)
@@ -29,19 +32,19 @@ class _AccelerateAdapter:
         self._register_hook = accelerator.register_load_state_pre_hook
         after_each_step(self._stepped)
 
-    def _stepped(self, _optimizer: Any) -> None:
+    def _stepped(self, _optimizer: object) -> None:
         loaders = self.session.loaders.values()
         if all(loader.saved is not None for loader in loaders):
             for loader in loaders:
                 loader.bypass()
 
-    def _save(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+    def _save(self, original: Function, *args: object, **kwargs: object) -> object:
         """Rank 0 writes the manifest once it has every rank's entry, so the directory is complete by then."""
         directory = original(*args, **kwargs)
         self.session.try_save(Beside(directory), self.session.steps)
         return directory
 
-    def _load(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+    def _load(self, original: Function, *args: object, **kwargs: object) -> Any:
         directories: list[str] = []
         generators = self.session.generators()
         before = generators.read()
@@ -66,7 +69,7 @@ class _AccelerateAdapter:
         return result
 
 
-def track(accelerator: Any, *models_and_loaders: Any) -> Any:
+def track(accelerator: Accelerator, *models_and_loaders: object) -> Any:
     """Make `save_state` and `load_state` cover all generators, and these models and loaders. It draws no number.
 
     Give it what `accelerator.prepare` returns, before the first batch and before loading. It returns them with each

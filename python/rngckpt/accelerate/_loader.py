@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._base.errors import Error
 from .._base.risks import Reason
@@ -16,21 +16,24 @@ from .._session.session import Session
 from .._torch.data.tracked import Position, StandIn, Stored, unwrapped
 from .._torch.data.tracker import Tracker, Wrapper
 
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
 
-def is_prepared(loader: Any) -> bool:
+
+def is_prepared(loader: DataLoader) -> bool:
     return any(cls.__module__ == "accelerate.data_loader" for cls in type(loader).__mro__)
 
 
 class _Counted(Wrapper):
     """Only the wrapper holds it, so workers end when they would without us."""
 
-    def __init__(self, iterator: Iterator[Any], position: PreparedPosition) -> None:
+    def __init__(self, iterator: Iterator[object], position: PreparedPosition) -> None:
         self._iterator, self._position = iterator, position
 
     def __iter__(self) -> _Counted:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         self._position.calls += 1
         return next(self._iterator)
 
@@ -39,7 +42,7 @@ class PreparedPosition(Position):
     FIELDS = (*Position.FIELDS, "calls", "_resuming")
     is_collective = True
 
-    def __init__(self, loader: Any, label: str, session: Session, avoid: Any = (), own_iter: Any = None) -> None:
+    def __init__(self, loader: DataLoader, label: str, session: Session, avoid: Any = (), own_iter: Any = None) -> None:
         if not is_prepared(loader):
             raise Error(f"rng-ckpt takes the loaders that accelerator.prepare returns, not a {type(loader).__name__}")
         if getattr(loader, "use_stateful_dataloader", False) and not own_iter:
@@ -59,7 +62,7 @@ class PreparedPosition(Position):
         loader.base_dataloader = StandIn(tracker.loader, self._inner_batches)
         return tracker
 
-    def _inner_batches(self) -> Iterator[Any]:
+    def _inner_batches(self) -> Iterator[object]:
         tracker = self.tracker
         again, tracker.fetched_again = tracker.fetched_again if self._resuming else [], []
         self.calls = self.used * self._fetches if self._resuming else 0
@@ -76,20 +79,20 @@ class PreparedPosition(Position):
     def _sampler_epoch(self) -> None:
         return None
 
-    def _begin(self) -> Iterator[Any]:
+    def _begin(self) -> Iterator[object]:
         return self.open()
 
-    def _take_up(self) -> Iterator[Any]:
+    def _take_up(self) -> Iterator[object]:
         assert self.saved is not None
         if not self.used:
             return self.open()
         return self._run_out() if self.saved["last"] else self._rest()
 
-    def _run_out(self) -> Iterator[Any]:
+    def _run_out(self) -> Iterator[object]:
         self.loader.iteration += 1
         yield from ()
 
-    def _rest(self) -> Iterator[Any]:
+    def _rest(self) -> Iterator[object]:
         loader = self.loader
         synchronized, loader.rng_types = getattr(loader, "rng_types", None), None  # that was done as the epoch began
         self._resuming = True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -16,6 +16,11 @@ from .._torch.tracking import Tracking
 from . import _compat
 from ._loader import FabricPosition
 
+if TYPE_CHECKING:
+    from types import ModuleType
+
+    from lightning.fabric import Fabric
+
 __all__ = ["track"]
 
 _CALL = "rngckpt.fabric.track"
@@ -24,7 +29,7 @@ _CALL = "rngckpt.fabric.track"
 class _FabricAdapter:
     """The manifest goes inside a checkpoint that is one file, and into the directory of a sharded one."""
 
-    def __init__(self, fabric: Any, package: Any) -> None:
+    def __init__(self, fabric: Fabric, package: ModuleType) -> None:
         self.session = Tracking(_CALL, (fabric, fabric.strategy), _compat.tested(package))
         self._patches = Patches(self.session.guard)
         strategy, strategies = fabric.strategy, importlib.import_module(f"{package.__name__}.strategies")
@@ -36,7 +41,7 @@ class _FabricAdapter:
             with self.session.guard:
                 writer.install(self._patches, strategy, package)
 
-    def _save(self, original: Function, path: Any, state: Any, *args: Any, **kwargs: Any) -> None:
+    def _save(self, original: Function, path: object, state: Any, *args: object, **kwargs: object) -> None:
         entries: dict[str, Any] = {}
         if self._one_file and self.session.try_save(Inside(entries, path), self.session.steps):
             state = {**state, **entries}
@@ -44,7 +49,7 @@ class _FabricAdapter:
         if not self._one_file:
             self.session.try_save(Beside(path), self.session.steps)
 
-    def _load(self, original: Function, path: Any, state: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def _load(self, original: Function, path: object, state: object = None, *args: object, **kwargs: object) -> Any:
         remainder = original(path, state, *args, **kwargs)
         entries = {key: remainder.pop(key) for key in (MANIFEST, RANK_DATA) if key in remainder}
         # Weights alone are no resume.
@@ -55,7 +60,7 @@ class _FabricAdapter:
         return remainder
 
 
-def track(fabric: Any, *models_and_loaders: Any) -> Any:
+def track(fabric: Fabric, *models_and_loaders: object) -> Any:
     """Make `fabric.save` and `fabric.load` cover the generators, and these models and loaders. It draws no number.
 
     Give it what `fabric.setup` and `fabric.setup_dataloaders` return, before the first batch and before loading. It

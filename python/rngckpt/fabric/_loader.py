@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._base.errors import Error
 from .._session.session import Session
@@ -11,11 +11,14 @@ from .._torch.data.tracked import Position, StandIn, Stored, unwrapped
 from .._torch.data.tracker import Tracker
 from . import _compat
 
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
+
 
 class FabricPosition(Position):
     """Fabric's wrapper counts the epochs, and begins one only when it is asked for the first batch."""
 
-    def __init__(self, loader: Any, label: str, session: Session, avoid: Any = (), own_iter: Any = None) -> None:
+    def __init__(self, loader: DataLoader, label: str, session: Session, avoid: Any = (), own_iter: Any = None) -> None:
         if not _compat.is_fabric_loader(loader):
             raise Error("rngckpt.fabric.track takes the loaders that fabric.setup_dataloaders returns")
         super().__init__(loader, label, session, avoid, own_iter)
@@ -31,10 +34,10 @@ class FabricPosition(Position):
     def _sampler_epoch(self) -> None:
         return None
 
-    def _begin(self) -> Iterator[Any]:
+    def _begin(self) -> Iterator[object]:
         return self.open()
 
-    def _take_up(self) -> Iterator[Any]:
+    def _take_up(self) -> Iterator[object]:
         if self.used:
             _compat.set_epochs_begun(self.loader, _compat.epochs_begun(self.loader) - 1)
         yield from self.open()

@@ -110,12 +110,12 @@ class RNGCheckpoint:
         is_ours = adapter and adapter.trainer is trainer and not (adapter.guard.off or adapter.observer.tuning)
         return adapter if is_ours else None
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, object]) -> None:
         if adapter := self._active(trainer):
             with adapter.guard:
                 adapter.save(checkpoint)
 
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, object]) -> None:
         if trainer.state.fn == "fit" and (adapter := self._active(trainer)):
             with adapter.guard:
                 adapter.load(checkpoint)

@@ -121,7 +121,7 @@ class LightningAdapter:
     def _directory(self, path: str | None) -> str | None:
         return files.local_path(path) if path and self.observer.loops.saves_directories() else None
 
-    def save(self, checkpoint: dict[str, Any]) -> None:
+    def save(self, checkpoint: dict[str, object]) -> None:
         """Whatever goes wrong, the checkpoint is written."""
         observer, hook, entries = self.observer, self.observer.hooks.running, dict[str, object]()
         resumable = bool(hook.name or observer.stopping_at or observer.final)  # exactly, that is
@@ -143,7 +143,7 @@ class LightningAdapter:
         self._shards = self._shards if entries else None
         checkpoint.update(entries)
 
-    def _snapshot(self, hook: Hook, checkpoint: dict[str, Any]) -> Snapshot:
+    def _snapshot(self, hook: Hook, checkpoint: dict[str, object]) -> Snapshot:
         snapshot = self.observer.snapshot(hook)
         snapshot.states[_edits.NAME] = _edits.written(self.observer.loops, checkpoint)
         snapshot.states[_folders.NAME] = _folders.written(self.observer, hook, self._path)

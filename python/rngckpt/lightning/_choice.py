@@ -75,7 +75,7 @@ class Choice:
         self.given: str | None = None
         observer.loops.around_loading(observer.patches, self._load)
 
-    def _load(self, original: Function, path: Any = None, **options: Any) -> None:
+    def _load(self, original: Function, path: Any = None, **options: object) -> None:
         request = _requests.pop(self._observer.trainer, None) or Request(path and str(path), None)
         self.given = request.given
 

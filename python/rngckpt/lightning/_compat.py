@@ -190,7 +190,7 @@ class Loops:
 
         patches.wrap(callback, "_should_remove_checkpoint", should_remove)
 
-    def data_sources(self) -> dict[str, Any]:
+    def data_sources(self) -> dict[str, object]:
         """What `fit` was given: loaders, or the module or data module that makes them."""
         return {stage: self.loop(stage)._data_source.instance for stage in ("train", "validation")}
 
@@ -249,7 +249,7 @@ class Loops:
         finally:
             self.fit._combined_loader = combined
 
-    def set_progress(self, progress: dict[str, Any]) -> None:
+    def set_progress(self, progress: dict[str, object]) -> None:
         """Set the counters as they were, and keep Lightning from guessing what a restart should change in them."""
         self.fit.load_state_dict(progress["counters"])
         self.validation._has_run = progress["validated"]
@@ -257,7 +257,7 @@ class Loops:
             getattr(loop, "on_iteration_done", lambda: None)()  # from 2.5
             loop._restarting = False
 
-    def restart_as_lightning_would(self, counters: dict[str, Any]) -> None:
+    def restart_as_lightning_would(self, counters: dict[str, object]) -> None:
         """Take back a resume of ours. `counters` are the fit loop's in the checkpoint."""
         self.fit.load_state_dict(counters)
         self.fit._combined_loader = self.validation._combined_loader = None
@@ -441,7 +441,7 @@ class Loops:
     def batch_being_logged(self) -> object:
         return self.epoch._results.batch
 
-    def logged(self, batch_size: int | None) -> dict[str, Any]:
+    def logged(self, batch_size: int | None) -> dict[str, object]:
         """Reads the tables directly: the public properties compute, and may wait for other ranks."""
         return {
             "tables": [dict(getattr(self._logs, name)) for name in _METRIC_TABLES],

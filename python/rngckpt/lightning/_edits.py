@@ -37,7 +37,7 @@ def _checksums(loops: Loops, checkpoint: dict[str, Any]) -> dict[str, bytes]:
     return dict(zip(parts, sums.read([plain.pieces(each) for each in parts.values()])))
 
 
-def written(loops: Loops, checkpoint: dict[str, Any]) -> State:
+def written(loops: Loops, checkpoint: dict[str, object]) -> State:
     """A checksum of the progress in a checkpoint, and one of each callback's numbers."""
     return tree.KIND, tree.encode(_checksums(loops, checkpoint))
 

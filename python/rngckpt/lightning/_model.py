@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -22,6 +22,9 @@ from .._torch.objects import ROOT
 from . import _hooks
 from ._compat import Loops
 from ._position import LoopPosition
+
+if TYPE_CHECKING:
+    from types import ModuleType
 
 
 def training_callbacks(loops: Loops) -> dict[str, Any]:
@@ -41,7 +44,7 @@ def _extended_reporters(loops: Loops) -> dict[str, Any]:
 
 
 @functools.cache
-def _lightnings_own(package: Any) -> frozenset[str]:
+def _lightnings_own(package: ModuleType) -> frozenset[str]:
     bases = (package.LightningModule(), package.LightningDataModule())
     names = {"_hparams_initial", "_hparams_name", *(name for each in bases for name in vars(each))}
     return frozenset(names - vars(torch.nn.Module()).keys())

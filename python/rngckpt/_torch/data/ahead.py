@@ -32,7 +32,7 @@ class Lookahead:
                 self.usual = max(self.usual, self._since)
             self._since = 0
 
-    def fetched(self, batch: Any) -> None:
+    def fetched(self, batch: object) -> None:
         self._count()
         self._since += 1
         self._in_epoch += 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
@@ -12,7 +11,7 @@ from ..._base import plain
 _DEPTH = 3
 
 
-def loaders_in(thing: Any, depth: int = 0) -> Iterator[Any]:
+def loaders_in(thing: object, depth: int = 0) -> Iterator[torch.utils.data.DataLoader]:
     """A subclass of DataLoader with an `__iter__` of its own is its own inner loader."""
     if isinstance(thing, torch.utils.data.DataLoader):
         yield thing

@@ -71,7 +71,7 @@ class Recording:
     def start(self, make: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         return self._noted(0, make)  # type: ignore[no-any-return]
 
-    def take(self, fetch: Callable[[], Any], now: States | None = None) -> Any:
+    def take(self, fetch: Callable[[], object], now: States | None = None) -> object:
         """`now` spares a reading of the generators, if the caller has just made one."""
         try:
             draws_nothing = self.count and self._watched == []
@@ -83,7 +83,7 @@ class Recording:
         self._recent.append(item if self._indices else fingerprint(item))
         return item
 
-    def _noted(self, call: int, function: Callable[[], Any], now: States | None = None) -> Any:
+    def _noted(self, call: int, function: Callable[[], object], now: States | None = None) -> Any:
         names = self._watched if call > 1 else None
         before = now if now and names is None else self._generators.read(names)
         result = function()
@@ -116,14 +116,14 @@ class Recording:
     def latest(self) -> list[Any]:
         return list(self._recent)
 
-    def adopt(self, state: Recorded, latest: list[Any]) -> None:
+    def adopt(self, state: Recorded, latest: list[object]) -> None:
         """For an iterator that has been restored, and needs no replay."""
         self._notes, self.count = state["notes"], state["count"]
         self._recent.extend(latest)
 
     def replay(
-        self, state: Recorded, make: Callable[[], Iterator[Any]], label: str | None = None
-    ) -> tuple[Iterator[Any], list[Any], bool]:
+        self, state: Recorded, make: Callable[[], Iterator[object]], label: str | None = None
+    ) -> tuple[Iterator[object], list[object], bool]:
         """Return the iterator, its latest items if they are indices, and whether they are the ones it gave before.
 
         The generators are left in no useful state. With a `label`, progress goes to standard error.

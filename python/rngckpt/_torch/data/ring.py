@@ -25,7 +25,7 @@ _CHECKSUM = struct.Struct("<I")
 _HEADER = struct.Struct("<qq?q")  # which epoch, how many fetches, whether the last ended the epoch, the size or -1
 
 
-def wait_for(condition: Callable[[], Any]) -> Any:
+def wait_for(condition: Callable[[], object]) -> Any:
     """The condition's first result that is not None, or None if patience runs out."""
     deadline = time.monotonic() + PATIENCE
     while (result := condition()) is None and time.monotonic() < deadline:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._base.guard import Guard
 from ..._base.patches import pickled_as
 from .recording import Recording
+
+if TYPE_CHECKING:
+    from torch.utils.data import Sampler
 
 _PACKAGES = ("torch", "torchdata", "lightning", "lightning_fabric", "pytorch_lightning", "accelerate", "builtins")
 
@@ -16,7 +19,7 @@ _PACKAGES = ("torch", "torchdata", "lightning", "lightning_fabric", "pytorch_lig
 class Indices:
     """The iterator that the loader gets in place of its sampler's."""
 
-    def __init__(self, recording: Recording, source: Iterator[Any], first: list[Any], guard: Guard) -> None:
+    def __init__(self, recording: Recording, source: Iterator[object], first: list[object], guard: Guard) -> None:
         self._recording, self.source, self._first = recording, source, collections.deque(first)
         self._guard = guard
         _forward_state(source, self)
@@ -24,7 +27,7 @@ class Indices:
     def __iter__(self) -> Indices:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         if self._first:
             return self._first.popleft()
         if self._recording.ended:
@@ -32,7 +35,7 @@ class Indices:
         return self._guard.around(self._recording.take, self.source.__next__)
 
 
-def _forward_state(source: Any, target: Any) -> None:
+def _forward_state(source: object, target: object) -> None:
     """StatefulDataLoader looks for these, and its own state must stay as it is without us."""
     for name in ("state_dict", "load_state_dict"):
         if hasattr(source, name):
@@ -42,7 +45,7 @@ def _forward_state(source: Any, target: Any) -> None:
 class SamplerTap:
     """Stands in for the sampler. An iterator with persistent workers keeps it from epoch to epoch."""
 
-    def __init__(self, sampler: Any, has_workers: bool) -> None:
+    def __init__(self, sampler: Sampler, has_workers: bool) -> None:
         self.sampler = sampler
         self.idle_calls = int(
             has_workers
@@ -58,7 +61,7 @@ class SamplerTap:
     def __len__(self) -> int:
         return len(self.sampler)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         if self.idle_calls:
             self.idle_calls -= 1
             return self.on_idle() if self.on_idle else iter(self.sampler)
@@ -69,7 +72,7 @@ class SamplerTap:
         return on_iter()
 
 
-def is_torchs(sampler: Any) -> bool:
+def is_torchs(sampler: Sampler) -> bool:
     """Whether it draws from the global generators only as it begins, as torch's samplers and their wrappers do."""
     package = type(sampler).__module__.partition(".")[0]
     inner = (getattr(sampler, name) for name in ("sampler", "batch_sampler") if hasattr(sampler, name))

@@ -6,7 +6,7 @@ import sys
 import weakref
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -20,17 +20,20 @@ from ..._state.walk import Scope
 from .. import compat, objects
 from . import inner
 
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader, Dataset
+
 _HOLDERS = ("generator", "dataset", "collate_fn", "sampler", "batch_sampler")
 
 
-def length(loader: Any) -> int | None:
+def length(loader: DataLoader) -> int | None:
     try:
         return theirs(len, loader)
     except (TypeError, NotImplementedError):
         return None
 
 
-def _holds_hugging_face(dataset: Any) -> bool:
+def _holds_hugging_face(dataset: Dataset) -> bool:
     stream = getattr(sys.modules.get("datasets"), "IterableDataset", ())
     return any(isinstance(each, stream) for each in (dataset, *plain.attributes(dataset).values()))
 
@@ -42,7 +45,9 @@ class Source:
     weakly, since its workers must end when the program lets go of it.
     """
 
-    def __init__(self, loader: Any, label: str, guard: Guard, back: int, avoid: Iterable[Any], base: bool) -> None:
+    def __init__(
+        self, loader: DataLoader, label: str, guard: Guard, back: int, avoid: Iterable[Any], base: bool
+    ) -> None:
         self.label, self.guard, self.back, self.avoid = label, guard, back, avoid
         self._loader: Callable[[], Any] = weakref.ref(loader) if base else lambda: loader
         self._iterate = compat.own_iter(loader) if base else iter
@@ -59,7 +64,7 @@ class Source:
         self._first_numbers = self._numbers()
 
     @property
-    def loader(self) -> Any:
+    def loader(self) -> DataLoader:
         return self._loader()
 
     def iterate(self) -> Iterator[Any]:

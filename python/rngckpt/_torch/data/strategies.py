@@ -60,10 +60,10 @@ class Epoch:
         """`rewind` undoes what `make` draws for persistent workers that the run which saved had already."""
         raise NotImplementedError
 
-    def take(self, fetch: Callable[[], Any], iterator: Iterator[Any], now: States | None) -> Any:
+    def take(self, fetch: Callable[[], object], iterator: Iterator[object], now: States | None) -> object:
         return fetch()
 
-    def next(self, fetch: Callable[[], Any], iterator: Iterator[Any]) -> Any:
+    def next(self, fetch: Callable[[], object], iterator: Iterator[object]) -> Any:
         now = None
         if self.source.back:
             if self.used == 1:  # datasets make their generators at first use
@@ -108,21 +108,21 @@ class Epoch:
         """The present position, cheaply, for a later `state`."""
         return self.used
 
-    def state(self, used: int, cursor: Any) -> stored.Epoch:
+    def state(self, used: int, cursor: object) -> stored.Epoch:
         raise NotImplementedError
 
-    def resume(self, state: stored.Epoch, make: Make) -> Iterator[Any]:
+    def resume(self, state: stored.Epoch, make: Make) -> Iterator[object]:
         raise NotImplementedError
 
-    def inner(self, iterator: Iterator[Any]) -> object:
+    def inner(self, iterator: Iterator[object]) -> object:
         """For a snapshot: the objects that hold the position, as far as they are in this process."""
         return None
 
-    def thaw(self, state: stored.Epoch, inner: Any, make: Make) -> Iterator[Any]:
+    def thaw(self, state: stored.Epoch, inner: object, make: Make) -> Iterator[Any]:
         """As `resume`, once those have been restored."""
         return self.resume(state, make)
 
-    def instead(self, state: stored.Epoch, again: list[Any]) -> stored.Epoch | None:
+    def instead(self, state: stored.Epoch, again: list[object]) -> stored.Epoch | None:
         """Another state to resume from, if the batches that were fetched `again` show that this one was wrong."""
         return None
 
@@ -142,7 +142,7 @@ class Indexed(Epoch):
         self._source_of_indices: Iterator[Any] = iter(())
 
     def start(self, make: Make, rewind: States | None = None) -> Iterator[Any]:
-        def on_iter(iterate: Make) -> Iterator[Any]:
+        def on_iter(iterate: Make) -> Iterator[object]:
             self.source.generators.write(rewind or {})
             return self._indices(self._recording.start(iterate), [])
 
@@ -150,11 +150,11 @@ class Indexed(Epoch):
         self._tap.on_iter = lambda: self.source.guard.around(on_iter, self._iterate_sampler)
         return make()
 
-    def _indices(self, source: Iterator[Any], first: list[Any]) -> Indices:
+    def _indices(self, source: Iterator[object], first: list[object]) -> Indices:
         self._source_of_indices = source
         return Indices(self._recording, source, first, self.source.guard)
 
-    def _idle(self) -> Iterator[Any]:
+    def _idle(self) -> Iterator[object]:
         unused = self._iterate_sampler()
         self.workers.at_seed = self.source.generators.read()
         return unused
@@ -180,21 +180,21 @@ class Indexed(Epoch):
             "workers": self.workers.states(fetches),
         }
 
-    def resume(self, state: stored.Epoch, make: Make) -> Iterator[Any]:
-        def replay() -> tuple[Iterator[Any], list[Any]]:
+    def resume(self, state: stored.Epoch, make: Make) -> Iterator[object]:
+        def replay() -> tuple[Iterator[object], list[object]]:
             indices, recent, self.exact = self._recording.replay(state["sampler"], self._iterate_sampler)
             return indices, recent
 
         self._tap.on_idle = self._idle
         return self._enter(state, make, replay)
 
-    def inner(self, iterator: Iterator[Any]) -> object:
+    def inner(self, iterator: Iterator[object]) -> object:
         return self._source_of_indices, self._recording.latest()
 
     def thaw(self, state: stored.Epoch, inner: Any, make: Make) -> Iterator[Any]:
         """The sampler is not asked again, since that may change it."""
 
-        def idle() -> Iterator[Any]:
+        def idle() -> Iterator[object]:
             self.source.generators.write(self.workers.at_seed)
             return iter(())
 
@@ -203,13 +203,13 @@ class Indexed(Epoch):
         return self._enter(state, make, lambda: inner)
 
     def _enter(
-        self, state: stored.Epoch, make: Make, find: Callable[[], tuple[Iterator[Any], list[Any]]]
+        self, state: stored.Epoch, make: Make, find: Callable[[], tuple[Iterator[object], list[object]]]
     ) -> Iterator[Any]:
         """`find` gives the sampler's iterator in its position, and its latest items."""
         self.skipped = self.used
         turn = self.used % self.source.workers if self.source.workers else 0
 
-        def on_iter() -> Iterator[Any]:
+        def on_iter() -> Iterator[object]:
             indices, recent = find()
             self._recording.ended |= state["sampler_ended"]
             prefetched = recent[max(len(recent) - (self._recording.count - self.used), 0) :]
@@ -233,14 +233,14 @@ class Replayed(Epoch):
         self._recording = Recording(source.generators, watched, source.back, indices=False)
 
     def start(self, make: Make, rewind: States | None = None) -> Iterator[Any]:
-        def make_and_rewind() -> Iterator[Any]:
+        def make_and_rewind() -> Iterator[object]:
             iterator = make()
             self.source.generators.write(rewind or {})
             return iterator
 
         return self._recording.start(make_and_rewind)
 
-    def take(self, fetch: Callable[[], Any], iterator: Iterator[Any], now: States | None) -> Any:
+    def take(self, fetch: Callable[[], object], iterator: Iterator[object], now: States | None) -> object:
         return self._recording.take(fetch, now)
 
     def drawn_from(self) -> list[str] | None:
@@ -249,14 +249,14 @@ class Replayed(Epoch):
     def leave(self) -> list[Risk] | None:
         return [Reason.KEEPS_POSITION(self.source.label)] * self.source.may_keep_position()
 
-    def state(self, used: int, cursor: Any) -> stored.Epoch:
+    def state(self, used: int, cursor: object) -> stored.Epoch:
         return {"batches": self._recording.state(used), "workers": self.workers.states([0] * self.source.workers)}
 
-    def resume(self, state: stored.Epoch, make: Make) -> Iterator[Any]:
+    def resume(self, state: stored.Epoch, make: Make) -> Iterator[object]:
         iterator, _, self.exact = self._recording.replay(state["batches"], make, self.source.label)
         return iterator
 
-    def inner(self, iterator: Iterator[Any]) -> object:
+    def inner(self, iterator: Iterator[object]) -> object:
         return None if self.source.workers else (iterator, self._recording.latest())
 
     def thaw(self, state: stored.Epoch, inner: Any, make: Make) -> Iterator[Any]:
@@ -299,7 +299,7 @@ class Stateful(Replayed):
         replays = self.source.is_hugging_face and self.used < _REPLAYED_BATCHES and not self.skipped
         return self._keeps_position and not replays
 
-    def take(self, fetch: Callable[[], Any], iterator: Iterator[Any], now: States | None) -> Any:
+    def take(self, fetch: Callable[[], object], iterator: Iterator[object], now: States | None) -> object:
         batch = fetch() if self.skipped or not self.source.standard else super().take(fetch, iterator, now)
         if self.source.back:
             self._latest.append(fingerprint(batch))
@@ -328,7 +328,7 @@ class Stateful(Replayed):
                 state["checked"] = {"again": list(self._latest)[used - self.used :], "first": self._first, "or": replay}
         return state
 
-    def resume(self, state: stored.Epoch, make: Make) -> Iterator[Any]:
+    def resume(self, state: stored.Epoch, make: Make) -> Iterator[object]:
         if "own" not in state:
             iterator = super().resume(state, make)
             if compat.is_stateful_loader(loader := self.source.loader):
@@ -338,7 +338,7 @@ class Stateful(Replayed):
         theirs(self.source.loader.load_state_dict, tree.decode(state["own"]))
         return make()
 
-    def instead(self, state: stored.Epoch, again: list[Any]) -> stored.Epoch | None:
+    def instead(self, state: stored.Epoch, again: list[object]) -> stored.Epoch | None:
         checked = state.get("checked")
         if not checked or list(map(fingerprint, again)) == checked["again"]:
             return None

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from ..._base import tree
 from ..._base.errors import Error
@@ -21,6 +21,9 @@ from . import stored
 from .ahead import Lookahead
 from .source import length
 from .tracker import Tracker, Wrapper, begun_early
+
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
 
 _HELD = "batches fetched ahead"
 
@@ -75,7 +78,7 @@ class Position:
     judges_lookahead = True  # false where a framework's loop does the fetching
 
     def __init__(
-        self, loader: Any, label: str, session: Session, avoid: Iterable[Any] = (), own_iter: Any = None
+        self, loader: DataLoader, label: str, session: Session, avoid: Iterable[Any] = (), own_iter: Any = None
     ) -> None:
         self.label, self.session, self._avoid, self._own_iter = label, session, avoid, own_iter
         self._loader: Callable[[], Any] = weakref.ref(loader) if own_iter else lambda: loader
@@ -98,7 +101,7 @@ class Position:
             weakref.finalize(self, id, self.tracker.source)
 
     @property
-    def loader(self) -> Any:
+    def loader(self) -> DataLoader:
         return self._loader()
 
     def open(self) -> Iterator[Any]:
@@ -173,7 +176,7 @@ class Position:
     def _follow(self) -> Tracker:
         return self._track(self.loader, base=bool(self._own_iter))
 
-    def _track(self, loader: Any, back: int = 0, base: bool = False) -> Tracker:
+    def _track(self, loader: DataLoader, back: int = 0, base: bool = False) -> Tracker:
         early = begun_early.pop(loader, None) if compat.is_stateful_loader(loader) else None
         if early and early.source.back >= back:
             early.source.label = self.label
@@ -333,7 +336,7 @@ class TrackedLoader:
 class StandIn:
     """Takes the place of the DataLoader inside a framework's wrapper, and gives it the tracker's batches."""
 
-    def __init__(self, loader: Any, batches: Callable[[], Any]) -> None:
+    def __init__(self, loader: DataLoader, batches: Callable[[], Any]) -> None:
         vars(self).update(rng_loader=loader, rng_batches=batches)
 
     @property  # type: ignore[misc]
@@ -356,5 +359,5 @@ class StandIn:
         return iter(self.rng_batches())
 
 
-def unwrapped(loader: Any) -> Any:
+def unwrapped(loader: DataLoader) -> Any:
     return loader.rng_loader if type(loader) is StandIn else loader

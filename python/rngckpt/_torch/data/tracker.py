@@ -10,7 +10,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -26,6 +26,9 @@ from . import mutated, stored
 from .source import Source
 from .strategies import Epoch, Make, strategy_for
 from .workers import WorkerStates
+
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
 
 
 class Wrapper:
@@ -71,7 +74,7 @@ class Tracker:
 
     def __init__(
         self,
-        loader: Any,
+        loader: DataLoader,
         label: str = "the loader",
         guard: Guard | None = None,
         back: int = 0,
@@ -96,10 +99,10 @@ class Tracker:
         self._inner_at_start: list[stored.Position] = []
 
     @property
-    def loader(self) -> Any:
+    def loader(self) -> DataLoader:
         return self.source.loader
 
-    def _follow_inner(self, loader: Any, elder: Objects | None) -> Tracker:
+    def _follow_inner(self, loader: DataLoader, elder: Objects | None) -> Tracker:
         """A wrapper is replayed, but persistent workers inside it bring their states from the epochs before."""
         source, base = self.source, torch.utils.data.DataLoader
         tracker = Tracker(loader, f"the loader in {source.label}", source.guard, 0, source.avoid, elder, True)

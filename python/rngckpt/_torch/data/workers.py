@@ -104,7 +104,7 @@ class Reporter(Shield):
         fetcher = create()
         fetch = fetcher.fetch
 
-        def fetch_and_post(index: Any) -> Any:
+        def fetch_and_post(index: object) -> Any:
             if isinstance(index, Skip):
                 return None
             if self._due:
@@ -143,7 +143,7 @@ class WorkerStates:
                     raise
             self.ring = StateRing(source.workers, source.loader.prefetch_factor + source.back + 2, 4 * size + 65536)
 
-    def iterate(self, make: Callable[[], Iterator[Any]], again: bool = False) -> Iterator[Any]:
+    def iterate(self, make: Callable[[], Iterator[object]], again: bool = False) -> Iterator[Any]:
         """`make` is the loader's own `__iter__`. `again` is as for Reporter."""
         source, substitutes = self._source, dict(self.substitutes)
         if self.ring:

@@ -10,7 +10,7 @@ backward pass of zeros.
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -19,11 +19,15 @@ from ..._session.part import Transaction
 from .. import compat
 from .hooks import CommHooks
 
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.nn import Module
+
 
 class BucketLayout:
     """Make it before the first backward pass. It does nothing for a model that is None."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Module) -> None:
         self.risks: list[Risk] = []
         self.comm_hooks = CommHooks(model)
         self._ddp = model
@@ -89,7 +93,7 @@ class BucketLayout:
         self._order = dict.fromkeys(order)
 
 
-def _backward_zeros(parameter: Any, sparse: bool) -> None:
+def _backward_zeros(parameter: Tensor, sparse: bool) -> None:
     parameter.grad = None
     trainable = parameter.requires_grad  # it may have been frozen since the first step
     zeros = torch.zeros_like(parameter)

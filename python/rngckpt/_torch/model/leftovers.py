@@ -5,13 +5,18 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch.nn.parameter import is_lazy
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from .. import compat
 from .state import ModelState
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.nn import Module
+    from torch.optim import Optimizer
 
 _WATCHED = 8  # parameters, spread over the model
 
@@ -21,7 +26,7 @@ _listeners: list[weakref.WeakMethod[Callable[[Any], None]]] = []
 
 @functools.cache
 def _hook_optimizers() -> None:
-    def stepped(optimizer: Any, *_: Any) -> None:
+    def stepped(optimizer: Optimizer, *_: Any) -> None:
         for listener in [each() for each in _listeners]:
             if listener:
                 listener(optimizer)
@@ -35,7 +40,7 @@ def after_each_step(method: Callable[[Any], None]) -> None:
     _listeners.append(weakref.WeakMethod(method, _listeners.remove))
 
 
-def watched(module: Any) -> list[Any]:
+def watched(module: Module) -> list[Any]:
     trainable = [each for each in module.parameters() if each.requires_grad and each.is_leaf and not is_lazy(each)]
     return trainable[:: len(trainable) // _WATCHED + 1] + trainable[-1:]
 
@@ -53,7 +58,7 @@ class Leftovers:
         self._hooks = [each.register_post_accumulate_grad_hook(self._accumulated) for each in self._watched]
         after_each_step(self._stepped)
 
-    def _stepped(self, optimizer: Any) -> None:
+    def _stepped(self, optimizer: Optimizer) -> None:
         self._has_stepped = True
         for each in self._watched:
             if each.grad is not None and any(
@@ -61,7 +66,7 @@ class Leftovers:
             ):
                 self._after_step = weakref.ref(each.grad), compat.version(each.grad)
 
-    def _accumulated(self, parameter: Any) -> None:
+    def _accumulated(self, parameter: Tensor) -> None:
         before, self._after_step = self._after_step, None
         # FSDP adds to a gradient without counting that as a write.
         is_kept = before and before[0]() is parameter.grad and compat.version(parameter.grad) <= before[1] + 1

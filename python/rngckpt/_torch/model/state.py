@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import torch
 
@@ -23,6 +23,10 @@ from .. import compat, compiling, determinism, objects, old_attributes
 from ..objects import ROOT
 from . import order, pruning
 from .buckets import BucketLayout
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+    from torch.optim import Optimizer
 
 
 class Stored(TypedDict, total=False):
@@ -38,12 +42,12 @@ class Stored(TypedDict, total=False):
     rewound: list[bool]  # Lightning
 
 
-def _assign(owner: Any, name: str, value: Any, undo: contextlib.ExitStack) -> None:
+def _assign(owner: object, name: str, value: object, undo: contextlib.ExitStack) -> None:
     undo.callback(setattr, owner, name, getattr(owner, name))
     setattr(owner, name, value)
 
 
-def _has_rnn_dropout(layer: Any) -> bool:
+def _has_rnn_dropout(layer: Module) -> bool:
     drops = isinstance(layer, torch.nn.RNNBase) and layer.dropout and layer.num_layers > 1
     drops = drops and not determinism.reseeds_rnn_dropout()
     return bool(drops and torch.backends.cudnn.enabled and next(layer.parameters()).is_cuda)
@@ -57,7 +61,7 @@ class ModelState:
     which optimizers there are.
     """
 
-    def __init__(self, model: Any, module: Any, replicated: bool, attributes: Objects | None = None) -> None:
+    def __init__(self, model: Module, module: Module, replicated: bool, attributes: Objects | None = None) -> None:
         self.ddp, self.module, self.attributes = self.find_ddp(model), module, attributes
         self.buckets = BucketLayout(self.ddp)
         self.steps = 0
@@ -68,7 +72,7 @@ class ModelState:
         self.begin()
 
     @staticmethod
-    def find_ddp(model: Any) -> Any:
+    def find_ddp(model: Module) -> Any:
         """torch.compile and the frameworks wrap DDP in modules of their own."""
         return next((m for m in model.modules() if isinstance(m, torch.nn.parallel.DistributedDataParallel)), None)
 
@@ -99,7 +103,7 @@ class ModelState:
     def restore_order(self, saved: list[order.Order], undo: contextlib.ExitStack) -> None:
         order.restore(saved, self.optimizers(), self.parameters(), undo)
 
-    def before_first_step(self, optimizers: list[Any]) -> None:
+    def before_first_step(self, optimizers: list[Optimizer]) -> None:
         pass
 
     def modes(self) -> dict[str, bool]:

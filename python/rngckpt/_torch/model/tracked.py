@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._session.part import Captured, Transaction
 from .. import objects
@@ -13,8 +13,13 @@ from . import order
 from .leftovers import Leftovers, after_each_step, watched
 from .state import ModelState, Stored
 
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.nn import Module
+    from torch.optim import Optimizer
 
-def _weakly(method: Callable[[Any], None]) -> Callable[[Any], None]:
+
+def _weakly(method: Callable[[object], None]) -> Callable[[Any], None]:
     reference = weakref.WeakMethod(method)
     return lambda parameter: (reference() or id)(parameter) and None  # type: ignore[return-value]
 
@@ -22,7 +27,7 @@ def _weakly(method: Callable[[Any], None]) -> Callable[[Any], None]:
 class TrackedModel(ModelState):
     has_loaded = True  # at a restore, the script has loaded all that it is going to
 
-    def __init__(self, model: Any, replicated: bool) -> None:
+    def __init__(self, model: Module, replicated: bool) -> None:
         module = model if (ddp := self.find_ddp(model)) is None else ddp.module
         super().__init__(model, module, replicated)
         self.model = model
@@ -42,7 +47,7 @@ class TrackedModel(ModelState):
         for hook in self._hooks:
             hook.remove()
 
-    def _accumulated(self, parameter: Any) -> None:
+    def _accumulated(self, parameter: Tensor) -> None:
         self._unstepped.add(id(parameter))
         self.backward_passes += 1
 
@@ -54,11 +59,11 @@ class TrackedModel(ModelState):
         undo.callback(setattr, self, "awaits_first_step", False)
         self._orders, self.awaits_first_step = saved, bool(saved)
 
-    def before_first_step(self, optimizers: list[Any]) -> None:
+    def before_first_step(self, optimizers: list[Optimizer]) -> None:
         self.awaits_first_step = False
         order.restore(self._orders, optimizers, self.parameters(), contextlib.ExitStack())
 
-    def _stepped(self, optimizer: Any) -> None:
+    def _stepped(self, optimizer: Optimizer) -> None:
         self.buckets.poll()
         own = self._stepped_by.get(optimizer, set())
         if not self._unstepped <= own:
