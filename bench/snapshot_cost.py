@@ -46,9 +46,11 @@ def main() -> None:
     rounds = begin(__doc__)
     steps = in_turns(rounds, lambda every: once("steps.py", every=every)[0], "3600", None)
     report("a step of 10 ms, against the same without the flag", steps)
-    large = once("large.py", rounds, every="1steps")
+    *large, peak = once("large.py", rounds, every="1steps")
     report("the stall for a snapshot of 400 MB, against torch.save and fsync", list(zip(large[::3], large[2::3])))
     report("the time until it is durable, against the same", list(zip(large[1::3], large[2::3])))
+    growth = peak - once("large.py", 1, every=None)[-1]
+    print(f"| growth of the peak memory, against what changed | {growth / 1e6:.0f} MB | 400 MB | {growth / 4e8:.2f}x |")
 
     def stall(size: tuple[int, int]) -> float:
         return once("wide.py", *size, every="1steps")[0]

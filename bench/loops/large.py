@@ -1,6 +1,10 @@
-"""All 400 MB change in each step. It prints the stall, the time until the writing has ended, and torch.save's time."""
+"""All 400 MB change in each step. It prints the stall, the time until the writing has ended, and torch.save's time.
+
+Last comes its peak memory in bytes.
+"""
 
 import os
+import resource
 import sys
 import threading
 import time
@@ -28,4 +32,4 @@ for _ in range(int(sys.argv[1]) + 3):
     optimizer.step()
     optimizer.zero_grad()
     stepped = time.perf_counter()
-print(times[9:])
+print([*times[9:], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10])

@@ -61,6 +61,12 @@ def test_sigterm_makes_a_snapshot(tmp_path, command, options):
 
 
 @full
+def test_a_loop_whose_optimizer_never_steps_is_told_that_nothing_was_saved(tmp_path):
+    start = Job(tmp_path / "job", "unseen_step.py").start()
+    assert start.status == 0 and "nothing has been saved" in start.line("no snapshot of this run is taken")
+
+
+@full
 def test_without_the_flag_the_work_is_lost(tmp_path):
     job = Job(tmp_path / "job", "plain.py", flag=False)
     job.start(dies=11)

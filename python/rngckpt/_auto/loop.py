@@ -136,6 +136,7 @@ class Loop(Training):
                 if self._resume and self._resume.token and self.board.size == 1:
                     self._conclude(is_training=False)
                 self.notes.finish()
+                self._say_if_no_step()
         if self.board.size > 1:
             process.close()
             process.this().members = None
@@ -311,7 +312,12 @@ class Loop(Training):
             )
         self._had_backward, self._has_fetched, self._fetched = True, False, None
         self.passes += 1
-        if self.passes == _PASSES_WITHOUT_STEP and self.has_optimizer and not self.step:
+        if self.passes == _PASSES_WITHOUT_STEP:
+            self._say_if_no_step()
+
+    def _say_if_no_step(self) -> None:
+        """One backward pass is a test of the model, and not yet training."""
+        if self.passes > 1 and self.has_optimizer and not self.step:
             self.snapshots.turn_off("no optimizer has been seen to make a step, so nothing has been saved")
 
     def _begin_training(self) -> None:
