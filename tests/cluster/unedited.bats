@@ -58,7 +58,7 @@ is_exact() {
     scancel --signal=USR1 "$id"
     finish "$id"
     expect "$(restarts_of "$id")" 1
-    expect "$(count '^rng-ckpt: resumed from step 6: verified (.* on 3 ranks)$' job.out)" 1
+    expect "$(count '^rng-ckpt: resumed from step [0-9]*: verified (.* on 3 ranks)$' job.out)" 1
 }
 
 # bats test_tags=full

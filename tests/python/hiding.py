@@ -2,11 +2,14 @@
 
 import array
 import collections
+import contextvars
 import ctypes
 import dataclasses
+import enum
 import functools
 import io
 import itertools
+import logging
 import pathlib
 import random
 import sqlite3
@@ -139,6 +142,37 @@ def _rows():
     return sqlite3.connect(":memory:").execute(query)
 
 
+def _remembering(most):
+    chance = random.Random(1)
+    return [functools.lru_cache(most)(lambda *_, **__: chance.random()), 0]
+
+
+def _recall(memory):
+    memory[1] += 1
+    return memory[0](memory[1] % 3) + memory[0]("a", size=memory[1] % 2)
+
+
+def _by_id(tables):
+    owners, counts, seen = tables
+    seen.append(id(owners[len(seen) % 300]))
+    return sum(_add(counts, id(each)) + (id(each) in seen) for each in owners)
+
+
+def _from_a_pool(pool):
+    pool.discard(first := next(iter(pool)))
+    pool.difference_update(list(pool)[-40:])
+    return first
+
+
+class Keeper(logging.Handler):
+    count = 0
+
+
+def _bump(holder):
+    holder.count = getattr(holder, "count", 0) + 1
+    return holder.count
+
+
 # How to make a counter, and how to advance and read it.
 COUNTERS = {
     "list": (lambda: [0], lambda items: _add(items, 0)),
@@ -163,6 +197,14 @@ COUNTERS = {
     "ctypes": (lambda: (ctypes.c_int * 2)(), lambda items: _add(items, 1)),
     "stream": (io.StringIO, lambda text: text.write("x") + text.tell()),
     "Random": (lambda: random.Random(1), lambda generator: generator.random()),
+    "growing array": (lambda: array.array("d"), lambda items: items.append(0) or len(items)),
+    "cache": (lambda: _remembering(None), _recall),
+    "bounded cache": (lambda: _remembering(4), _recall),
+    "ids": (lambda: ([Plain() for _ in range(300)], collections.Counter(), []), _by_id),
+    "pool": (lambda: set(range(0, 1200, 3)), _from_a_pool),
+    "context": (lambda: contextvars.ContextVar("n", default=0), lambda each: each.set(each.get() + 1) and each.get()),
+    "member": (lambda: enum.Enum("Task", "A B", module=__name__).A, _bump),
+    "handler": (Keeper, _bump),
     "cursor": (_rows, lambda rows: next(rows)[0]),  # it cannot be opened
 }
 

@@ -252,6 +252,14 @@ STATE = {
 NEWER = {"Numba", "WeightAveraging", "EMAWeightAveraging"}
 
 
+class Tightening(pl.Callback):
+    def on_train_epoch_end(self, trainer, module):
+        trainer.epochs_seen = getattr(trainer, "epochs_seen", 0) + 1
+        trainer.gradient_clip_val = 0.1 / trainer.epochs_seen
+        if trainer.epochs_seen == 1:
+            module.last.weight.register_hook(lambda gradient: -gradient)
+
+
 class Steering(stock.Timer):
     def __init__(self):
         super().__init__()
@@ -277,6 +285,7 @@ CALLBACKS = {
             callbacks=lambda: [stock.LambdaCallback(on_train_epoch_start=lambda _, m: m.last.bias.data.mul_(0.5))]
         )
     ),
+    "a callback that changes the trainer": Case(variant=mixing(callbacks=lambda: [Tightening()]), epochs=3),
     "a timer that also steers training": Case(variant=mixing(callbacks=lambda: [Steering()])),
     "EarlyStopping": Case(early_stopping=True, validate=1.0, epochs=4, saves=("epochs",)),
 }
@@ -390,7 +399,8 @@ def test_paths_and_caches_come_back_and_a_flag_stays_with_its_handle():
     def job():
         first, warnings = fit(make())
         module, before = make(), time.time()
-        assert fit(module, last(first), max_epochs=2)[1] == warnings == []
+        (verdict,) = fit(module, last(first), max_epochs=2)[1]
+        assert warnings == [] and verdict.startswith("unchecked") and "has changed module.opened," in verdict
         assert (module.count, module.path, module.cache[4][-1], module.opened) == (4, "shards/3", 4, False)
         assert first.lightning_module.tic < module.tic < time.time() and module.tic > before - 1
 

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import pickle
+import random
+import tempfile
 import threading
 import time
 
@@ -16,7 +18,7 @@ import cases
 import hiding
 import ranks
 from rngckpt._base.errors import Error
-from rngckpt._state import blocks, process
+from rngckpt._state import blocks, borders, process
 from rngckpt._state.changes import Changes, Objects
 from rngckpt._state.walk import Scope
 from rngckpt.lightning import RNGCheckpoint
@@ -51,7 +53,7 @@ def test_a_hidden_counter_comes_back_or_is_named(seed):
     whole = hiding.Hidden(seed)
     change(whole)
     _, second, outcome, reading = carried(lambda: hiding.Hidden(seed), lambda each: [each.advance() for _ in range(6)])
-    if named := reading.notes["unseen"] + outcome.lost:
+    if named := reading.notes["unseen"] + outcome.lost + outcome.left:
         assert second.kind == "cursor", named
     else:
         assert [second.advance() for _ in range(3)] == expected[6:]
@@ -93,7 +95,7 @@ def test_a_fit_with_a_hidden_counter_has_the_same_bits_or_a_verdict_that_names_i
     if resume["verdict"] == "verified":
         assert resumed == whole
     else:
-        assert "Cursor" in resume["text"] or "[objects] training has changed" in resume["text"], resume["text"]
+        assert any(each in resume["text"] for each in ("Cursor", "[objects] training has")), resume["text"]
 
 
 def test_a_path_names_a_closure():
@@ -104,6 +106,45 @@ def test_a_path_names_a_closure():
         return root
 
     assert carried(make, id)[3].notes["unseen"] == ["root.schedule.<closure>.rows, a Cursor"]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_set_of_numbers_goes_on_in_the_same_order(seed):
+    def churn(pool, chance):
+        for _ in range(chance.choice([3, 40, 900])):
+            number = chance.randrange(-5, 5000)
+            pool.add((number, 0.5) if seed % 3 == 0 else number)
+            if chance.random() < 0.3:
+                pool.discard(next(iter(pool)))
+        return list(pool), pool.pop() if pool else None
+
+    first, second, *_ = carried(set, lambda pool: churn(pool, random.Random(seed)))
+    assert list(first) == list(second)
+    assert churn(first, random.Random(-seed)) == churn(second, random.Random(-seed))
+
+
+def test_a_set_of_ids_is_found_again():
+    def make():
+        return {"owners": [hiding.Plain() for _ in range(400)], "few": set(), "all": set()}
+
+    def change(root):
+        root["few"].add(id(root["owners"][7]))
+        root["all"].update(map(id, root["owners"]))
+
+    _, second, *_ = carried(make, change)
+    assert (second["few"], second["all"]) == ({id(second["owners"][7])}, set(map(id, second["owners"])))
+
+
+def test_a_file_without_a_name_is_named():
+    with tempfile.TemporaryFile("w+") as file:
+        assert noted({"spill": file}).read().notes["unseen"] == ["root['spill'], a TextIOWrapper"]
+
+
+def test_a_package_that_an_installer_has_put_anywhere_is_not_the_users(tmp_path):
+    (tmp_path / "tool-1.dist-info").mkdir()
+    (tmp_path / "tool-1.dist-info" / "RECORD").write_text("tool/part.py,,\n")
+    modules = [{"__name__": f"{top}.part", "__file__": str(tmp_path / top / "part.py")} for top in ("tool", "mine")]
+    assert list(map(borders.is_users, modules)) == [False, True]
 
 
 def test_a_running_thread_of_the_users_is_named():

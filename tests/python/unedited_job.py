@@ -48,7 +48,8 @@ class Model(pl.LightningModule):
         """Each start of the job gets the stop signal at another place."""
         if self.options.signal_in[RESTART:][:1] != [place] or self.global_step < self.first_step + 2:
             return
-        if os.environ.get("HAS_SIGNALLED"):  # an attribute would come back at the next start
+        done = Path(f"signalled-{RESTART}-{self.global_rank}")  # an attribute would come back at the next start
+        if done.exists():
             return
         if place == "slurm":
             Path("waiting").touch()
@@ -56,7 +57,7 @@ class Model(pl.LightningModule):
                 time.sleep(0.05)
         elif self.trainer.global_rank == self.trainer.world_size - 1:
             os.kill(os.getpid(), signal.SIGUSR1)
-        os.environ["HAS_SIGNALLED"] = "1"
+        done.touch()
 
     def loss(self, batch):
         return (self.net(batch) - batch.sum(1, keepdim=True)).pow(2).mean()

@@ -18,6 +18,7 @@ LOOPS = [
     pytest.param(["plain.py"], {}, id="plain"),
     pytest.param(["plain.py"], {"launcher": RUNPY}, id="runpy", marks=full),
     pytest.param(["no_optimizer.py"], {}, id="no optimizer", marks=full),
+    pytest.param(["engine.py"], {}, id="in a generator"),
     pytest.param(["line_search.py"], {}, id="LBFGS", marks=full),
     pytest.param(["short_lived.py"], {}, id="short-lived objects", marks=full),
     pytest.param(["stream.py", "0"], {}, id="stream", marks=full),
@@ -64,6 +65,15 @@ def test_sigterm_makes_a_snapshot(tmp_path, command, options):
 def test_a_loop_whose_optimizer_never_steps_is_told_that_nothing_was_saved(tmp_path):
     start = Job(tmp_path / "job", "unseen_step.py").start()
     assert start.status == 0 and "nothing has been saved" in start.line("no snapshot of this run is taken")
+
+
+@full
+def test_a_variable_of_the_environment_that_training_sets_and_reads_is_named(tmp_path):
+    job = Job(tmp_path / "job", "no_optimizer.py")
+    script, line = job.folder / "train.py", '    os.environ["LEVEL"] = os.environ.get("LEVEL", "") + "."\n'
+    script.write_text("import os\n" + script.read_text().replace("    outside.step()\n", "    outside.step()\n" + line))
+    job.start(dies=11)
+    assert re.search("unchecked .* the environment variable LEVEL", job.start().line("resumed from"))
 
 
 @full

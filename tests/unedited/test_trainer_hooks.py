@@ -33,7 +33,7 @@ class Model(torch.nn.Module):
         return {"loss": self.net(x).pow(2).mean()}
 
 
-def script(hook=None, make_optimizer=None, resumes=False):
+def script(hook=None, make_optimizer=None, resumes=False, more=()):
     def train(options):
         from transformers import Trainer, TrainerCallback, TrainingArguments
 
@@ -44,7 +44,7 @@ def script(hook=None, make_optimizer=None, resumes=False):
         def die(_self, _args, state, *_, **__):
             options.passed(state.global_step)
 
-        hooks = {"on_step_end": die}
+        hooks = {"on_step_end": die, **dict(more)}
         callback = type("Hooks", (TrainerCallback,), hooks | ({hook: shrink} if hook else {}))
         torch.manual_seed(0)
         model, data = Model(), torch.utils.data.StackDataset(x=torch.rand(32, 4))
@@ -61,6 +61,16 @@ def script(hook=None, make_optimizer=None, resumes=False):
 def test_a_hook_that_a_resume_runs_again_changes_no_weight_twice(hook):
     control = script(hook, resumes=True)
     starts.assert_exact(script(hook), scripts.Options(dies=8), control=control, again=starts.killed_and_resumed)
+
+
+def test_what_a_callback_changes_in_the_arguments_the_state_and_the_optimizer_comes_back():
+    def tighten(_self, args, state, *_, optimizer, **__):
+        state.epochs_seen = getattr(state, "epochs_seen", 0) + 1
+        optimizer.defaults["cuts"] = optimizer.defaults.get("cuts", 0) + 1
+        args.max_grad_norm /= 3 * state.epochs_seen * optimizer.defaults["cuts"]
+
+    job, control = (script(more={"on_epoch_end": tighten}, resumes=each) for each in (False, True))
+    starts.assert_exact(job, scripts.Options(dies=8), control=control, again=starts.killed_and_resumed)
 
 
 def test_an_optimizer_that_keeps_objects_resumes():

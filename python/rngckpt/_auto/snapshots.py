@@ -92,6 +92,7 @@ class Snapshots:
         self._ending = Ending(session)
         self._program: Program | None = None
         self._packages: set[str] = set()
+        self._first_settings: dict[str, object] = {}
         self._candidates: list[shelf.Stored] = []
         self._is_finished = self._is_wished = self._has_resumed = False
         self._meetings = Meetings()
@@ -173,7 +174,7 @@ class Snapshots:
         return bool(self._candidates or self._is_finished)
 
     def _first_turn(self, stack: Stack) -> None:
-        host = self._host
+        host, self._first_settings = self._host, ambient.read()
         self._program = Program(self._session, host.followed, self._packages, host.belongings)
         if self._is_finished:
             self._say("this program had finished before the job was requeued, so it does not train again")
@@ -359,7 +360,12 @@ class Snapshots:
             self._session.warn("no snapshot can be taken at present", describe(error), once=True, any_rank=True)
             return None
         image.record.update(
-            {"files": mark, "ambient": ambient.to_save(), "shapes": compiling.read(), "time": time.time()}
+            {
+                "files": mark,
+                "ambient": ambient.to_save(self._first_settings),
+                "shapes": compiling.read(),
+                "time": time.time(),
+            }
         )
         image.record.update({"step": self._host.step, "step seconds": min(self._step_seconds, 1e9)})
         return image

@@ -24,6 +24,27 @@ def _attribute(owner: object, name: str) -> Setting:
     return functools.partial(getattr, owner, name), functools.partial(setattr, owner, name)
 
 
+def _choices() -> dict[str, Setting]:
+    """The node and the environment have a say in these, so only what training has changed is saved."""
+    cuda, determinism = (
+        torch.backends.cuda,
+        (torch.are_deterministic_algorithms_enabled, torch.is_deterministic_algorithms_warn_only_enabled),
+    )
+    return {
+        "determinism": (
+            lambda: [each() for each in determinism],
+            lambda mode: torch.use_deterministic_algorithms(mode[0], warn_only=mode[1]),
+        ),
+        "threads": (torch.get_num_threads, torch.set_num_threads),
+        "mkldnn": _attribute(torch.backends.mkldnn, "enabled"),
+        **{name: _attribute(torch.backends.cudnn, name) for name in ("benchmark", "deterministic")},
+        **{
+            f"{name} attention": (getattr(cuda, f"{name}_sdp_enabled"), getattr(cuda, f"enable_{name}_sdp"))
+            for name in ("flash", "mem_efficient", "math")
+        },
+    }
+
+
 def _settings() -> dict[str, Setting]:
     found: dict[str, Setting] = {
         "gradients": (torch.is_grad_enabled, torch.set_grad_enabled),
@@ -38,7 +59,7 @@ def _settings() -> dict[str, Setting]:
     for device in ("cpu", "cuda"):
         is_on, turn, dtype, set_dtype = compat.autocast_accessors(device)
         found |= {f"autocast on {device}": (is_on, turn), f"autocast dtype on {device}": _dtype(dtype, set_dtype)}
-    return found
+    return found | _choices()
 
 
 def read() -> dict[str, object]:
@@ -49,10 +70,13 @@ def read() -> dict[str, object]:
     return found
 
 
-def to_save() -> dict[str, object]:
-    """Where the script has stayed in the directory that it was started in, a copy of that directory is as good."""
-    found = read()
-    return {name: each for name, each in found.items() if (name, each) != ("directory", launch.current().top)}
+def to_save(first: dict[str, object]) -> dict[str, object]:
+    """`first` is what `read` gave as training began.
+
+    Where the script has stayed in the directory that it was started in, a copy of that directory is as good.
+    """
+    given = {name: first.get(name) for name in _choices()} | {"directory": launch.current().top}
+    return {name: each for name, each in read().items() if (name, each) not in given.items()}
 
 
 def write(saved: dict[str, object]) -> None:

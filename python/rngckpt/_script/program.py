@@ -191,7 +191,7 @@ class Program:
                 dict.fromkeys(walking.hidden.get(id(walk.objects.get(index)), ()), SAME) if kind == "globals" else {}
             )
         unseen = [f"{walk.path(i)}, a {walk.nodes[i][1][1]}" for i in handles if walk.nodes[i][1][2]]
-        unseen += [f'the thread "{name}"' for name in borders.users_threads(walk.borders)]
+        unseen += self._census.unseen_beside(walk)
         omitted, (states, risks) = self._given(walk), walking.loaders.states()
         code = {borders.code_key(each.code): each.code for each in frozen}
         late = (
@@ -227,8 +227,8 @@ class Revival:
         self._code = {key: marshal.loads(data) for key, data in record["code"].items()} | running
         self._frozen = [Frozen(self._code[key], place, []) for key, place in record["frames"]]
         self._scopes = [each.f_globals for each in stack[: record["first"]]]
-        makes_an_object = any(each.code.co_name == "__init__" for each in self._frozen)  # C holds the one to return
-        self._in_place = frames.fits(stack, self._frozen) and not makes_an_object
+        is_held_in_c = any(each.code.co_name == "__init__" or frames.is_advancing(each) for each in self._frozen)
+        self._in_place = frames.fits(stack, self._frozen) and not is_held_in_c
         launchers = [
             [(each.code, each.place) for each in frozen[: record["first"]]] for frozen in (self._frozen, live.frozen)
         ]
@@ -270,8 +270,6 @@ class Revival:
         return slots, restore.get(parts[GLOBALS])
 
     def _running(self, restore: Restore, node: Node, _old: object) -> object:
-        if self._in_place:
-            return self._live.frozen[node[1]].slots[-1]
         root = self._matching.nodes[ROOT][2][_key(node[1], self._frozen[node[1]].code)]
         return frames.blank_generator(
             self._frozen[node[1]].code, restore.get(self._matching.nodes[root[0]][2][GLOBALS])

@@ -30,6 +30,8 @@ def _torch_settings(torch: ModuleType) -> dict[str, object]:
         "CPU threads": torch.get_num_threads,
         "deterministic algorithms": torch.are_deterministic_algorithms_enabled,
         "float32 matmul precision": torch.get_float32_matmul_precision,
+        "mkldnn.enabled": lambda: torch.backends.mkldnn.enabled,
+        "attention": lambda: [each for each in _ATTENTION if getattr(torch.backends.cuda, f"{each}_sdp_enabled")()],
         "device": lambda: torch.cuda.get_device_name() if torch.cuda.is_initialized() else "cpu",
     }
     if torch.cuda.is_initialized():
@@ -40,7 +42,6 @@ def _torch_settings(torch: ModuleType) -> dict[str, object]:
             "cudnn.deterministic": lambda: torch.backends.cudnn.deterministic,
             "cudnn.allow_tf32": lambda: torch.backends.cudnn.allow_tf32,
             "warn_only": torch.is_deterministic_algorithms_warn_only_enabled,
-            "attention": lambda: [each for each in _ATTENTION if getattr(torch.backends.cuda, f"{each}_sdp_enabled")()],
             "CUBLAS_WORKSPACE_CONFIG": lambda: os.environ.get("CUBLAS_WORKSPACE_CONFIG"),
         }
         if torch.distributed.is_available() and torch.distributed.is_initialized():

@@ -54,8 +54,11 @@ def flags(tensor: torch.Tensor) -> tuple[bool, bool, bool]:
 
 
 def autograd_parts(tensor: torch.Tensor) -> Parts:
-    parts = {GRADIENT: tensor.grad if tensor.is_leaf else None, HOOKS: tensor._backward_hooks}
-    return {key: each for key, each in parts.items() if each is not None}
+    return ({GRADIENT: tensor.grad} if tensor.is_leaf and tensor.grad is not None else {}) | hook_parts(tensor)
+
+
+def hook_parts(tensor: torch.Tensor) -> Parts:
+    return {} if tensor._backward_hooks is None else {HOOKS: tensor._backward_hooks}
 
 
 def wrapped_parts(tensor: torch.Tensor) -> Parts:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 import importlib
@@ -12,6 +13,7 @@ import threading
 import traceback
 import types
 from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 
 from .._base import plain, sums
 
@@ -48,7 +50,22 @@ def is_users(namespace: Namespace, packages: Collection[str] = ()) -> bool:
     if name == "__main__" or package(name) in FRAMEWORKS or is_standard(namespace):
         return name == "__main__"
     is_source = str(path).endswith(".py") and os.path.dirname(str(path)) != _SHIM
-    return is_source and (package(name) in packages or "-packages/" not in str(path))
+    return is_source and (package(name) in packages or not _is_installed(str(path), package(name)))
+
+
+@functools.cache
+def _installed_in(folder: str) -> frozenset[str]:
+    """The top-level modules that an installer has put there, as `pip install --target` does."""
+    lines = (line for each in Path(folder).glob("*.dist-info/RECORD") for line in each.read_bytes().splitlines())
+    return frozenset(os.fsdecode(line).split(",")[0].split("/")[0].removesuffix(".py") for line in lines)
+
+
+@functools.lru_cache(1 << 14)
+def _is_installed(path: str, top: str) -> bool:
+    folders = (str(each.parent) for each in (Path(path), *Path(path).parents) if each.stem == top)
+    with contextlib.suppress(OSError):
+        return "-packages/" in path or any(top in _installed_in(each) for each in folders)
+    return False
 
 
 def packages_of(things: Iterable[object]) -> set[str]:
@@ -149,6 +166,12 @@ def users_threads(borders: Borders) -> list[str]:
         (names[key], top) for key, top in sys._current_frames().items() if key in names.keys() - {threading.get_ident()}
     )
     return sorted(n for n, top in tops if any(borders.is_users(f.f_globals) for f, _ in traceback.walk_stack(top)))
+
+
+def users_variables() -> list[str]:
+    """The variables of the environment that the user's code has asked for by name. The shim notes them."""
+    asked: set[tuple[str, str]] = getattr(sys.modules.get("rngckpt_start"), "variables_read", set())
+    return sorted({name for name, module in list(asked) if is_users(namespace_of(sys.modules.get(module)))})
 
 
 # ---- Code.

@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import functools
 import itertools
+import os
 import struct
 import uuid
 import weakref
@@ -14,7 +15,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._base import sums
-from . import graph, process
+from . import borders, graph, process
 from .blocks import Block, Memory, Records, side_by_side
 from .graph import CLASS, GONE, KEYED, ROOT, VALUES, Key, Nodes, Part, exact
 from .walk import DRIVERS, REPORTERS, Scope, Walk
@@ -65,7 +66,7 @@ class Census:
             for i, each in walk.objects.items()
             if isinstance(type(each), type) and issubclass(type(each), _BY_THE_PROCESS)
         }
-        self._clocks = process.Clocks.now()
+        self._clocks, self._environment = process.Clocks.now(), dict(os.environb)
         for index in walk.solid - {ROOT}:
             thing = walk.objects[index]
             is_memory = type(thing) is Memory
@@ -83,6 +84,13 @@ class Census:
         """Those of its objects that still live."""
         alive = (reference() for _, _, reference in self._identities.values() if reference)
         return [each for each in alive if each is not None]
+
+    def unseen_beside(self, walk: Walk) -> list[str]:
+        """What may feed training, and is no object. A variable's value is not stored, since it may be a secret."""
+        then, now = self._environment, os.environb
+        changed = (name for name in borders.users_variables() if then.get(key := os.fsencode(name)) != now.get(key))
+        threads = (f'the thread "{name}"' for name in borders.users_threads(walk.borders))
+        return [*threads, *(f"the environment variable {name}, which training has set," for name in changed)]
 
     def _compare_with(self, elder: Census, walk: Walk, late: bool) -> None:
         older = {ROOT: ROOT}
@@ -175,7 +183,7 @@ class Census:
 
     def _values_of(self, index: int) -> Iterator[tuple[Key, bytes | None]]:
         kind, data, parts = self.nodes[index]
-        if kind in ("handle", "name", "rng", "position", "generator"):
+        if kind in ("handle", "name", "rng", "position", "generator", "memo"):
             return
         if kind in KEYED and index not in self.digests:
             yield from ((key, self._value(part)) for key, part in parts.items())

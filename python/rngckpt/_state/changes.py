@@ -21,9 +21,9 @@ from .._base.errors import failing_to
 from . import blocks, borders, census, graph, process, stored
 from .blocks import Memory, Records
 from .census import WHOLE, Census
-from .graph import CLASS, GONE, KEYED, ROOT, SAME, VALUE, Key, Nodes, Part, exact
+from .graph import CLASS, CONTENT, GONE, KEYED, ROOT, SAME, VALUE, Key, Nodes, Part, exact
 from .matching import Matching
-from .restore import Restore
+from .restore import Left, Restore
 from .stored import Graph
 from .walk import Scope, Walk
 
@@ -232,7 +232,7 @@ class Objects:
         is_own_loop = self.reach != Reach.ALL
         handles = (i for i, node in walk.nodes.items() if node[0] == "handle" and node[1][2])
         found = [f"{walk.path(i)}, a {walk.nodes[i][1][1]}" for i in handles if is_own_loop or i in walk.near]
-        return found + [f'the thread "{name}"' for name in borders.users_threads(walk.borders)]
+        return found + self._set_up.unseen_beside(walk)
 
     def first(self, changes: Changes) -> Changes:
         """The plain values that these changes have replaced."""
@@ -350,6 +350,10 @@ class Objects:
                 if i < saved["known"] and node[0] not in (*graph.VALUES, "handle")
             ]
             restore.run([i for i in own if i in matching.twins or (i in matching.lost and self._has_root(matching, i))])
+            unfit = (
+                i for i in own if i not in restore.made and i not in matching.lost and matching.follow(i) is not None
+            )
+            restore.left += [Left(index, CONTENT, index) for index in unfit]
             live.objects.clear()  # these are in a cycle, and a loader's workers end slowly if the collector frees them
             restore.made.clear()
         outcome = Outcome([], [])

@@ -5,25 +5,28 @@ from __future__ import annotations
 import array
 import collections
 import contextlib
+import contextvars
 import copyreg
 import ctypes
 import enum
 import functools
 import gc
+import inspect
 import io
 import itertools
+import os
 import sys
 import types
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Optional
+from typing import TYPE_CHECKING, Any, NamedTuple, Optional
 
 from .._base import plain, tensors
 from .._generators import kinds
-from . import _compat, borders, frames, iterators, process
+from . import _compat, borders, frames, iterators, memos, process, sets
 from .blocks import ATOMS, Items, Memory, NotRecords, Records, is_flat
-from .graph import CLASS, CLOSURE, DICT, ITEM, KEY, MEMORY, META, ROOT, VALUE, Node, Parts, layout
+from .graph import CLASS, CLOSURE, DICT, ITEM, KEY, MEMORY, META, ROOT, VALUE, Node, Parts, layout, may_be_address
 
 if TYPE_CHECKING:
     from .walk import Walk
@@ -33,14 +36,20 @@ Describe = Callable[[int, Any], Optional[Node]]  # None leaves the object to `re
 DICTS = (dict, collections.OrderedDict, collections.defaultdict)
 CONTAINERS: dict[type, str] = {list: "list", collections.deque: "list", set: "set", tuple: "tuple", frozenset: "tuple"}
 CONTAINERS |= dict.fromkeys(DICTS, "dict")
-BASES, GLOBALS = META + "bases", META + "globals"
+BASES, GLOBALS, WRAPPED = META + "bases", META + "globals", META + ".__wrapped__"
 FUNCTION_PARTS = {META + "defaults": "__defaults__", META + "kwdefaults": "__kwdefaults__", DICT: "__dict__"}
-
 _LONG, _VERY_LONG = 256, 1024  # items: from here on, flat data is a block, and then records are too
 _VIEWS = {type(each): name for name in ("keys", "values", "items") for each in [getattr({}, name)()]}
 _BUFFERS = (bytearray, array.array, ctypes.Array, ctypes.Structure, ctypes.c_int.__mro__[1])
 _DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _SERVICE_DEPTH = 5
+_MOST_ADDRESSES = 1 << 16
+
+
+class Address(NamedTuple):
+    """An integer that is the `id` of an object."""
+
+    of: object
 
 
 def handle(thing: object, feeds: bool = False) -> Node:
@@ -97,6 +106,7 @@ class Describer:
     def __init__(self, walk: Walk, shallow: bool) -> None:
         self.walk, self._shallow = walk, shallow
         self.code: dict[str, types.CodeType] = {}
+        self.with_addresses: list[int] = []  # the ids of dictionaries whose keys may be ids
         self._borders, self._hidden, self._census = walk.borders, walk.scope.hidden, walk.census
         self._avoid = {id(each) for each in walk.scope.avoid}
         self._kept = {id(each): each for each in walk.scope.kept}
@@ -136,6 +146,9 @@ class Describer:
             bytes: me._text,
             types.FunctionType: me._function,
             types.CellType: me._cell,
+            contextvars.ContextVar: me._context,
+            memos.CLASS: me._memo,
+            Address: lambda _, __, each: _made("id", each.of),
             types.GeneratorType: me._generator,
             types.MethodType: lambda _, __, each: _made("method", each.__func__, each.__self__),
             types.BuiltinMethodType: me._builtin,
@@ -154,12 +167,14 @@ class Describer:
             return me._class
         if _compat.is_tensor_class(cls):
             return me._tensor
+        if self._borders.is_users_class(cls) and _is_subclass(cls, "logging", "Handler"):
+            return me._object
         if process.is_handle(cls) or (process.is_machinery(cls) and not _is_subclass(cls, "torch.nn", "Module")):
             return me._handle
         if issubclass(cls, ctypes.CDLL):
             return lambda _, __, each: handle(each, feeds=True)
         if issubclass(cls, enum.Enum):
-            return lambda _, __, each: _made("member", type(each), each.value)
+            return me._member
         if issubclass(cls, kinds.types()):
             return me._generator_of_numbers
         if _is_subclass(cls, "numpy", "ndarray"):
@@ -206,6 +221,10 @@ class Describer:
                     return None
         return self._object(index, thing)
 
+    def _member(self, _index: int, thing: enum.Enum) -> Node:
+        own = {DICT: vars(thing)} if self._borders.is_users_class(type(thing)) else {}
+        return "made", "member", {0: type(thing), 1: thing.value, **own}
+
     def _handle(self, _index: int, thing: Any) -> Node:
         if _is_subclass(type(thing), "logging", "Logger"):
             return _made("logger", thing.name if thing.parent else None)
@@ -221,7 +240,11 @@ class Describer:
         held = functools.partial(dict.values if is_dict else base.__iter__, thing)  # type: ignore[attr-defined]
         items = functools.partial(base.items if is_dict else base.__iter__, thing)  # type: ignore[attr-defined]
         count = base.__len__(thing)  # type: ignore[attr-defined]
+        if count < _MOST_ADDRESSES and may_be_address(next(base.__iter__(thing))):  # type: ignore[attr-defined]
+            return None
         if is_flat(held) and (not is_dict or is_flat(functools.partial(dict.keys, thing))):
+            if base is set and sets.has_order(thing):
+                return Items(functools.partial(sets.items, thing), count)
             in_order = (lambda: sorted(items(), key=repr)) if base in (set, frozenset) else items
             return Items(lambda: iter(in_order()), count)
         if count < _VERY_LONG or (self._census and count not in self._census.record_counts):
@@ -244,7 +267,8 @@ class Describer:
             if not self._shallow and (block := self._block(index, thing, base)):
                 self.walk.blocks[index] = block
         if index not in self.walk.blocks:
-            parts = self._items(thing, base) if base in DICTS else dict(enumerate(base.__iter__(thing)))
+            listed = sets.listed if base is set else base.__iter__
+            parts = self._items(thing, base) if base in DICTS else dict(enumerate(listed(thing)))
         if cls is not base or cls is collections.defaultdict:
             parts |= own_parts(thing)
         return CONTAINERS[base], (base.__name__, thing.maxlen if base is collections.deque else None), parts
@@ -259,7 +283,10 @@ class Describer:
         items = thing.copy() if type(thing) is dict else dict(base.items(thing))
         for key in self._hidden.get(id(thing), ()):
             items.pop(key, None)
-        if ATOMS.issuperset(map(type, items)):
+        classes = set(map(type, items))
+        if int in classes and any(map(may_be_address, items)):
+            self.with_addresses.append(id(thing))
+        if ATOMS.issuperset(classes):
             return items
         parts: Parts = {}
         for position, (key, item) in enumerate(items.items()):
@@ -281,8 +308,10 @@ class Describer:
         return "partial", None, arguments | own_parts(thing)
 
     def _file(self, _index: int, thing: Any) -> Node:
-        if thing.closed or thing.writable() or not thing.seekable():
+        if thing.closed or not thing.seekable():
             return handle(thing)
+        if thing.writable():  # only the process has the contents of a file without a name
+            return handle(thing, feeds=thing.readable() and not os.fstat(thing.fileno()).st_nlink)
         return "position", thing.tell(), {}
 
     def _generator_of_numbers(self, _index: int, thing: object) -> Node:
@@ -323,6 +352,19 @@ class Describer:
         with contextlib.suppress(ValueError):
             return "cell", None, {VALUE: thing.cell_contents}
         return "cell", None, {}
+
+    def _context(self, _index: int, thing: contextvars.ContextVar[object]) -> Node:
+        context = contextvars.copy_context()
+        return "context", thing.name, {VALUE: context[thing]} if thing in context else {}
+
+    def _memo(self, _index: int, thing: Any) -> Node | None:
+        """A function that draws a number once and remembers it holds state. A library's is known by its name."""
+        function, settings = inspect.unwrap(thing), thing.cache_parameters()
+        if not self._borders.is_users(getattr(function, "__globals__", None)):
+            return None
+        if self._shallow or self.walk.scope.in_worker or settings["typed"]:
+            return handle(thing, feeds=settings["typed"] and bool(thing.cache_info().currsize))
+        return "memo", settings["maxsize"], {WRAPPED: thing.__wrapped__, **dict(enumerate(memos.read(thing)))}
 
     def _class(self, index: int, thing: type) -> Node:
         if not self._borders.is_users_class(thing) and (name := self._own_name(thing)):
@@ -366,7 +408,7 @@ class Describer:
 
     def _tensor(self, index: int, thing: Any) -> Node | None:
         if id(thing) in self._kept and (not self._census or index < self._census.size):
-            return "kept", None, {DICT: vars(thing)}
+            return "kept", None, {DICT: vars(thing), **_compat.hook_parts(thing)}
         if self._shallow or _compat.is_empty_shell(thing):
             return handle(thing)
         parts = own_parts(thing) | _compat.autograd_parts(thing)

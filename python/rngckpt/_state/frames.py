@@ -37,6 +37,7 @@ __all__ = [
     "fits",
     "freeze",
     "freeze_generator",
+    "is_advancing",
     "names",
     "overwrite",
     "problem",
@@ -263,6 +264,11 @@ def fits(stack: list[FrameType], frozen: list[Frozen]) -> bool:
     """Whether the running frames have the same code and places as the frozen ones."""
     live = [(frame.f_code, place.flat()) for frame, place in zip(stack, _places(stack))]
     return live == [(each.code, tuple(each.place)) for each in frozen]
+
+
+def is_advancing(frozen: Frozen) -> bool:
+    """Whether it waits for an iterator, which the interpreter holds where `overwrite` cannot replace it."""
+    return _place(frozen).doing == _ADVANCING
 
 
 def _unfit_slots(frozen: Frozen) -> str | None:

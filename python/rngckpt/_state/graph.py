@@ -25,8 +25,10 @@ Origin = tuple[int, Key]  # the node and the key by which a walk first came to a
 Origins = Mapping[int, Origin]
 
 ROOT = 0
+LOWEST_ADDRESS = 1 << 32
 META = "\0\1\2"
 CLASS, DICT, MEMORY, VALUE = META + "class", META + "dict", META + "memory", META + "value"
+CONTENT = META + "<content>"  # only in the path of what has not come back
 SLOT, CLOSURE = META + ".", META + "<closure>."  # each is followed by a name
 KEY, ITEM = META + "key ", META + "item "  # and these by a position, in a dict whose key there is an object
 
@@ -36,7 +38,7 @@ GONE: Part = [None]  # and this one has been removed
 # These cannot be filled in place. If one changes, all that hold it get a new one.
 VALUES = frozenset({"tuple", "made", "call", "generator", "text", "name"})
 # The parts of these can be set one by one.
-KEYED = frozenset({"dict", "globals", "object", "kept", "class", "cell", "function", "frame", "roots"})
+KEYED = frozenset({"dict", "globals", "object", "kept", "class", "cell", "context", "function", "frame", "roots"})
 
 EMPTY: dict[str, Callable[[], object]] = {each.__name__: each for each in (dict, list, set, collections.OrderedDict)}
 _TABLES = ("_modules", "_parameters", "_buffers")  # a layer's own entries go by the names that state_dict gives them
@@ -57,6 +59,11 @@ def children(parts: Parts) -> Iterator[tuple[Key, int]]:
 
 def is_meta(key: Key) -> bool:
     return type(key) is str and key.startswith(META)
+
+
+def may_be_address(value: object) -> bool:
+    """Whether it could be the `id` of an object."""
+    return type(value) is int and value >= LOWEST_ADDRESS and not value % 8
 
 
 def exact(value: object) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import contextlib
 import functools
 import gc
@@ -91,6 +92,8 @@ class Matching:
         if kind == "memory" and live_kind == kind:
             memory = self.live.objects[twin]
             return bool(data == live_data and (memory.writable or memory.digest == self.saved["digests"][index]))
+        if kind == "buffer" and live_kind == kind and isinstance(self.live.objects[twin], (bytearray, array.array)):
+            return bool(data[1] == live_data[1])
         is_exact = kind in ("dict", "list", "set", "function", "class", "buffer", "wrapper")
         return kind == live_kind and (
             data[:2] == live_data[:2] if is_exact else kind != "rng" or data[0] == live_data[0]

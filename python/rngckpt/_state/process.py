@@ -26,7 +26,7 @@ _FRESH = """_thread:LockType _thread:RLock threading:Condition threading:Event t
     torch.cuda:Stream"""
 _PASSIVE = """logging:Handler logging:Logger logging:Manager tempfile:TemporaryDirectory weakref:finalize mmap:mmap
     multiprocessing.synchronize:SemLock multiprocessing.synchronize:Condition multiprocessing.heap:BufferWrapper
-    types:FrameType types:TracebackType types:CodeType contextvars:ContextVar contextvars:Token"""
+    types:FrameType types:TracebackType types:CodeType contextvars:Token"""
 # The machinery of torch's compiler and of its sharding, which each process builds for itself.
 _MACHINERY = (
     *("torch._dynamo", "torch._inductor", "torch._functorch", "torch._ops", "torch._library", "torch.fx"),

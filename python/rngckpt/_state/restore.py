@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import collections
 import contextlib
+import contextvars
 import ctypes
 import functools
 import importlib
@@ -15,10 +16,26 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._generators import kinds
-from . import _compat, borders, describe, frames, graph, iterators, process
+from . import _compat, borders, describe, frames, graph, iterators, memos, process, sets
 from .blocks import ATOMS, Bytes, Items, Memory
-from .describe import BASES, FUNCTION_PARTS, GLOBALS
-from .graph import CLASS, CLOSURE, DICT, GONE, ITEM, KEY, KEYED, MEMORY, META, SAME, VALUE, Key, Node, Part, layout
+from .describe import BASES, FUNCTION_PARTS, GLOBALS, WRAPPED
+from .graph import (
+    CLASS,
+    CLOSURE,
+    DICT,
+    GONE,
+    ITEM,
+    KEY,
+    KEYED,
+    MEMORY,
+    META,
+    SAME,
+    VALUE,
+    Key,
+    Node,
+    Part,
+    layout,
+)
 from .matching import Matching
 from .walk import no_collection, unwrapped
 
@@ -38,6 +55,7 @@ _MAKERS: dict[str, Callable[..., object]] = {
     "member": lambda cls, value: cls(value),
     "exhausted": lambda: (each for each in range(0)),
     "nothing": lambda: None,
+    "id": id,
     "iterator": iterators.make,
     "sparse": _compat.sparse,
     "moved": lambda tensor, device: tensor.to(device),
@@ -257,6 +275,12 @@ class Restore:
     def _make_cell(self, index: int, *_: object) -> object:
         return types.CellType() if (old := self._old(index)) is None else old
 
+    def _make_context(self, index: int, name: str, _parts: graph.Parts) -> object:
+        return self._old(index) or contextvars.ContextVar(name)
+
+    def _make_memo(self, index: int, most: int | None, parts: graph.Parts) -> object:
+        return self._old(index) or functools.lru_cache(most)(self.get(parts[WRAPPED]))
+
     def _make_partial(self, index: int, _data: None, parts: graph.Parts) -> object:
         return self._old(index) or functools.partial.__new__(self._class(parts, functools.partial), int)
 
@@ -311,7 +335,13 @@ class Restore:
             memory.write(self._content(index))
 
     def _make_buffer(self, index: int, data: tuple[int, str | None], parts: graph.Parts) -> object:
-        if (old := self._old(index)) is not None:
+        old = self._old(index)
+        if old is not None and memoryview(old).nbytes != data[0]:
+            if not self._skips(index, VALUE):
+                self.undo.callback(old.__setitem__, slice(None), old[:])
+                old[:] = type(old)(*filter(None, data[1:]), bytes(self._content(index)))
+            return old
+        if old is not None:
             self._write(index, self._live.blocks[self.matching.twins[index]])  # type: ignore[arg-type]
             return old
         cls, content = self._class(parts, bytearray), bytes(self._content(index))
@@ -420,6 +450,18 @@ class Restore:
 
     def _fill_kept(self, _index: int, thing: object, _data: None, parts: graph.Parts) -> None:
         self._set_own(thing, parts)
+        if graph.target(parts.get(_compat.HOOKS)) is not None:
+            _compat.set_hooks(thing, self.get(parts[_compat.HOOKS]))
+
+    def _fill_context(self, _index: int, thing: contextvars.ContextVar[object], _name: str, parts: graph.Parts) -> None:
+        for _, value in self._values(parts, lambda _: thing.get(ABSENT)):
+            if value is not ABSENT:
+                self.undo.callback(thing.reset, thing.set(value))
+
+    def _fill_memo(self, _index: int, thing: object, _most: int | None, parts: graph.Parts) -> None:
+        items = [(self.get if key % 2 else self.whole)(part) for key, part in parts.items() if type(key) is int]
+        self.undo.callback(memos.write, thing, memos.read(thing))
+        memos.write(thing, items)
 
     def _fill_roots(self, _index: int, thing: dict[Key, object], _data: None, parts: graph.Parts) -> None:
         thing.update(self._values(parts, lambda _: ABSENT))
@@ -496,7 +538,10 @@ class Restore:
         get = self.whole if data[0] == "set" else self.get
         if not self._is_as_saved(index):
             items = self._listed(index) if index in self._digests else [get(parts[k]) for k in parts if type(k) is int]
-            if data[0] != "set" or set(items) != set(thing):  # filling a set again could change its order
+            if data[0] == "set":
+                self.undo.callback(sets.fill, thing, list(sets.listed(thing)))
+                sets.fill(thing, items)
+            else:
                 self._refill(thing, items)
         if CLASS in parts:
             self._set_own(thing, parts)
@@ -582,4 +627,4 @@ def _refill(thing: Any, items: list[Any]) -> None:
         for key, item in items:
             base.__setitem__(thing, key, item)
     else:
-        (set.update if base is set else base.extend)(thing, items)
+        base.extend(thing, items)

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._base import plain
 from . import _compat, borders, graph
 from .blocks import ATOMS, Block, Memory
-from .describe import Describer
-from .graph import ROOT, Key, Node, Origin, Parts
+from .describe import Address, Describer
+from .graph import ITEM, KEY, LOWEST_ADDRESS, ROOT, Key, Node, Origin, Parts
 
 if TYPE_CHECKING:
     from .census import Census
@@ -91,6 +91,7 @@ class Walk:
         self._indexes: dict[object, int] = {}
         self._simple: set[type] = set()  # classes of which each object is a node
         self._shallow = shallow
+        self._numbers: list[tuple[int, Parts, Key]] = []  # that may be ids, each with its node and that node's parts
         self._next = census.size if census else ROOT + 1
         self._queue: collections.deque[int] = collections.deque()
         self._reduced: list[int] = []
@@ -125,7 +126,31 @@ class Walk:
             kind, data, parts = self.describer.reduce(self.objects[index])
             self.nodes[index] = kind, data, self._link(index, parts)
             self._drain()
+        if not self._shallow:
+            self._link_addresses()
         self.near |= {i for i in self.objects if i not in self.solid and self._nearest_solid(i) in self.near}
+
+    def _link_addresses(self) -> None:
+        """An `id` of an object that the walk has met stands for that object, which has another in the next process."""
+
+        def address(index: int, key: Key, number: int) -> graph.Part:
+            return [self._add(Address(self.objects[self._indexes[number]]), index, key)]
+
+        for index, parts, key in list(self._numbers):
+            if parts[key] in self._indexes:
+                parts[key] = address(index, key, parts[key])
+        for index in map(self._indexes.__getitem__, self.describer.with_addresses):
+            parts = self.nodes[index][2]
+            items = list(parts.items())
+            parts.clear()
+            for position, (key, part) in enumerate(items):
+                if type(key) is not int or key not in self._indexes:
+                    parts[key] = part
+                    continue
+                parts[f"{KEY}{position}"], parts[f"{ITEM}{position}"] = address(index, f"{KEY}{position}", key), part
+                if (child := graph.target(part)) is not None and self.origins[child] == (index, key):
+                    self.origins[child] = index, f"{ITEM}{position}"
+        self._drain()
 
     def _nearest_solid(self, index: int) -> int:
         while index not in self.solid:
@@ -163,6 +188,8 @@ class Walk:
         for key, value in parts.items():
             cls = type(value)
             if cls in _SHORT:
+                if cls is int and value >= LOWEST_ADDRESS:
+                    self._numbers.append((index, parts, key))
                 continue
             if cls in _EMPTY and not value and count(value) <= alone:
                 parts[key] = _EMPTY[cls]

@@ -21,7 +21,7 @@ from . import compat, old_attributes
 ROOT = "module"  # what the user's module is called in a path
 
 _NOTES, _START, _GRAPH, _BLOCK = "objects' notes", "objects at the start", "objects", "block "
-_LOADED_BY_OPTIMIZER = ("state", "param_groups", "defaults")
+_LOADED_BY_OPTIMIZER = ("state", "param_groups")
 _MENTIONED = 4
 
 

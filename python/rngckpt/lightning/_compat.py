@@ -432,6 +432,14 @@ class Loops:
 
     # ---- What `self.log` has summed so far.
 
+    def owners_of_settings(self) -> dict[str, tuple[object, tuple[str, ...]]]:
+        """Each with those of its public attributes that are no settings."""
+        return {
+            "trainer": (self.trainer, ("should_stop", "callbacks", "datamodule")),
+            "trainer.fit_loop": (self.fit, ("trainer", "max_batches")),
+            "trainer.fit_loop.epoch_loop": (self.epoch, ("trainer",)),
+        }
+
     def reporter_classes(self) -> tuple[type, ...]:
         """Lightning's callbacks that leave training as it is. Not every release has all."""
         names = """Checkpoint ProgressBar Timer ModelSummary LearningRateMonitor DeviceStatsMonitor ThroughputMonitor

@@ -22,6 +22,7 @@ from .._session.session import Session
 from .._session.snapshot import Snapshot
 from .._state.changes import Objects
 from .._torch.checks import Checks
+from .._torch.settings import Settings
 from . import _edits, _hooks, _model, _replay
 from ._compat import Loops
 from ._hooks import Hook, HookWatcher
@@ -133,6 +134,7 @@ class FitObserver:
     def _train_started(self) -> None:
         assert self.model is not None
         self.model.begin()
+        self.model.settings = Settings(self.loops.owners_of_settings, [*self._users()[1], *self.trainer.optimizers])
         self.attributes.note_set_up(by_hooks=True)
 
     def _epoch_starts(self) -> None:

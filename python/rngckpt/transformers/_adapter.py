@@ -7,6 +7,7 @@ checkpoint says where the loop stood, and the loop is entered there, if need be 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import itertools
@@ -36,6 +37,7 @@ from .._torch import objects, replay
 from .._torch.data.source import length
 from .._torch.data.tracked import Position, TrackedLoader
 from .._torch.ranks import Ranks
+from .._torch.settings import Settings
 from .._torch.tracking import Tracking
 from ..accelerate._loader import PreparedPosition, is_prepared
 from . import _compat
@@ -208,6 +210,11 @@ class TrainerAdapter:
         hidden = {**found.hidden, id(vars(trainer)): {"rng_ckpt", *borders.frameworks_names(type(trainer))}}
         return Scope({**found.roots, "trainer": trainer}, hidden=hidden)
 
+    def _owners_of_settings(self) -> dict[str, tuple[object, list[str]]]:
+        """Trainer itself saves the fields of its state."""
+        state = self._trainer.state
+        return {"args": (self._trainer.args, []), "state": (state, [each.name for each in dataclasses.fields(state)])}
+
     def _track(self) -> None:
         trainer, session = self._trainer, self.session
         loader = trainer.callback_handler.train_dataloader
@@ -216,6 +223,8 @@ class TrainerAdapter:
         self._position = tracked[1].rng_position
         self._position.judges_lookahead = False
         session.parts["loop"] = self
+        for model in session.models:
+            model.settings = Settings(self._owners_of_settings, [trainer, model.module, *session.roots.values()])
         if session.objects:
             session.objects.is_own_run = self._checkpoints.run.resumed
 

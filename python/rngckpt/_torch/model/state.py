@@ -21,6 +21,7 @@ from ..._session.snapshot import OPTIONAL_ROOM
 from ..._state.changes import Objects
 from .. import compat, compiling, determinism, objects, old_attributes
 from ..objects import ROOT
+from ..settings import Settings
 from . import order, pruning
 from .buckets import BucketLayout
 
@@ -64,6 +65,7 @@ class ModelState:
     def __init__(self, model: Module, module: Module, replicated: bool, attributes: Objects | None = None) -> None:
         self.ddp, self.module, self.attributes = self.find_ddp(model), module, attributes
         self.buckets = BucketLayout(self.ddp)
+        self.settings: Settings | None = None
         self.steps = 0
         self.keeps_gradients: bool | None = False  # from one step to the next; None until a second has shown
         self.awaits_first_step = False
@@ -166,6 +168,8 @@ class ModelState:
         )
         if self.attributes:
             objects.capture(self.attributes, captured)
+        if self.settings:
+            self.settings.capture(captured)
         if self._replicated:
             self._capture_buffers(captured)
         return captured
@@ -186,6 +190,8 @@ class ModelState:
         state, undo = saved.state, transaction.undo
         if self.attributes:
             objects.restore(self.attributes, saved, transaction)
+        if self.settings:
+            self.settings.restore(saved, transaction, bool(self.attributes and self.attributes.is_own_run))
         for key in (each for each in saved.data if each.startswith("pruned:")):
             with failing_to(f'restore the pruning of "{key.partition(":")[2]}"'):
                 pruning.restore(self.module, key.partition(":")[2], tree.decode(saved.data[key]), undo)
