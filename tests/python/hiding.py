@@ -152,6 +152,11 @@ def _recall(memory):
     return memory[0](memory[1] % 3) + memory[0]("a", size=memory[1] % 2)
 
 
+def _id_tables():
+    owners = [Plain() for _ in range(300)]
+    return owners, collections.Counter(map(id, owners[:9])), []
+
+
 def _by_id(tables):
     owners, counts, seen = tables
     seen.append(id(owners[len(seen) % 300]))
@@ -200,7 +205,7 @@ COUNTERS = {
     "growing array": (lambda: array.array("d"), lambda items: items.append(0) or len(items)),
     "cache": (lambda: _remembering(None), _recall),
     "bounded cache": (lambda: _remembering(4), _recall),
-    "ids": (lambda: ([Plain() for _ in range(300)], collections.Counter(), []), _by_id),
+    "ids": (_id_tables, _by_id),
     "pool": (lambda: set(range(0, 1200, 3)), _from_a_pool),
     "context": (lambda: contextvars.ContextVar("n", default=0), lambda each: each.set(each.get() + 1) and each.get()),
     "member": (lambda: enum.Enum("Task", "A B", module=__name__).A, _bump),

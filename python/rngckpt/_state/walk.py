@@ -133,8 +133,11 @@ class Walk:
     def _link_addresses(self) -> None:
         """An `id` of an object that the walk has met stands for that object, which has another in the next process."""
 
+        numbers: dict[int, int] = {}
+
         def address(index: int, key: Key, number: int) -> graph.Part:
-            return [self._add(Address(self.objects[self._indexes[number]]), index, key)]
+            numbers[node := self._add(Address(self.objects[self._indexes[number]]), index, key)] = number
+            return [node]
 
         for index, parts, key in list(self._numbers):
             if parts[key] in self._indexes:
@@ -151,6 +154,7 @@ class Walk:
                 if (child := graph.target(part)) is not None and self.origins[child] == (index, key):
                     self.origins[child] = index, f"{ITEM}{position}"
         self._drain()
+        self.objects |= numbers
 
     def _nearest_solid(self, index: int) -> int:
         while index not in self.solid:
