@@ -46,6 +46,7 @@ files_written: "dict[str, None]" = {}
 on_write: "list[Callable[[str], None]]" = []
 # The variables that have been asked for by name, each with the name of the module that asked.
 variables_read: "set[tuple[str, str]]" = set()
+variables_set: "set[tuple[str, str]]" = set()
 
 # For the journal of a run's files, which begins later. It takes the changes so far, and becomes the listener.
 began = int(time.time() * 1e9)
@@ -166,16 +167,24 @@ def _restore_source() -> None:
 def _watch_variables() -> None:
     """A copy of the whole environment asks for each name as it was listed, and tells nothing about the program."""
     environ: Any = type(os.environ)
-    get, iterate = environ.__getitem__, environ.__iter__
+    get, put, iterate = environ.__getitem__, environ.__setitem__, environ.__iter__
     listed: dict[object, object] = {}
+
+    def caller() -> str:
+        frame: Any = sys._getframe(1).f_back
+        while frame and frame.f_globals.get("__name__") in ("os", "posixpath", "collections.abc"):
+            frame = frame.f_back
+        return str(frame and frame.f_globals.get("__name__"))
 
     def get_noted(self: object, name: object) -> object:
         if not _is_compiling() and type(name) is str and listed.get(name) is not name:
-            frame: Any = sys._getframe().f_back
-            while frame and frame.f_globals.get("__name__") in ("os", "posixpath", "collections.abc"):
-                frame = frame.f_back
-            variables_read.add((name, str(frame and frame.f_globals.get("__name__"))))
+            variables_read.add((name, caller()))
         return get(self, name)
+
+    def put_noted(self: object, name: object, value: object) -> None:
+        put(self, name, value)
+        if not _is_compiling() and type(name) is str:
+            variables_set.add((name, caller()))
 
     def iterate_noted(self: object) -> "Iterator[object]":
         for name in iterate(self):
@@ -183,7 +192,7 @@ def _watch_variables() -> None:
                 listed[name] = name
             yield name
 
-    environ.__getitem__, environ.__iter__ = get_noted, iterate_noted
+    environ.__getitem__, environ.__setitem__, environ.__iter__ = get_noted, put_noted, iterate_noted
 
 
 def _forked() -> None:

@@ -68,9 +68,9 @@ def test_a_loop_whose_optimizer_never_steps_is_told_that_nothing_was_saved(tmp_p
 
 
 @full
-def test_a_variable_of_the_environment_that_training_sets_and_reads_is_named(tmp_path):
+def test_a_variable_of_the_environment_that_training_sets_is_named(tmp_path):
     job = Job(tmp_path / "job", "no_optimizer.py")
-    script, line = job.folder / "train.py", '    os.environ["LEVEL"] = os.environ.get("LEVEL", "") + "."\n'
+    script, line = job.folder / "train.py", '    os.environ["LEVEL"] = str(weights)\n'
     script.write_text("import os\n" + script.read_text().replace("    outside.step()\n", "    outside.step()\n" + line))
     job.start(dies=11)
     assert re.search("unchecked .* the environment variable LEVEL", job.start().line("resumed from"))

@@ -150,7 +150,7 @@ class Inputs:
         others = [each for each in map(str, _seen("files_read")) if each not in self._told]
         found += itertools.islice(self._files(filter(self._names.may_be_configuration, others)), _MOST_FILES)
         self._told.update(others)
-        variables = {name for name in borders.users_variables() if not name.startswith(_LAUNCHERS)}
+        variables = {name for name in borders.users_variables("read") if not name.startswith(_LAUNCHERS)}
         return [*found, *map(self._variable, sorted(variables - set(_PLACEMENT.split())))]
 
 

@@ -14,6 +14,7 @@ import traceback
 import types
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import Literal
 
 from .._base import plain, sums
 
@@ -168,9 +169,9 @@ def users_threads(borders: Borders) -> list[str]:
     return sorted(n for n, top in tops if any(borders.is_users(f.f_globals) for f, _ in traceback.walk_stack(top)))
 
 
-def users_variables() -> list[str]:
-    """The variables of the environment that the user's code has asked for by name. The shim notes them."""
-    asked: set[tuple[str, str]] = getattr(sys.modules.get("rngckpt_start"), "variables_read", set())
+def users_variables(use: Literal["read", "set"]) -> list[str]:
+    """The variables of the environment that the user's code has used by name. The shim notes them."""
+    asked: set[tuple[str, str]] = getattr(sys.modules.get("rngckpt_start"), f"variables_{use}", set())
     return sorted({name for name, module in list(asked) if is_users(namespace_of(sys.modules.get(module)))})
 
 

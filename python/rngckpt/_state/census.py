@@ -88,7 +88,9 @@ class Census:
     def unseen_beside(self, walk: Walk) -> list[str]:
         """What may feed training, and is no object. A variable's value is not stored, since it may be a secret."""
         then, now = self._environment, os.environb
-        changed = (name for name in borders.users_variables() if then.get(key := os.fsencode(name)) != now.get(key))
+        changed = (
+            name for name in borders.users_variables("set") if then.get(key := os.fsencode(name)) != now.get(key)
+        )
         threads = (f'the thread "{name}"' for name in borders.users_threads(walk.borders))
         return [*threads, *(f"the environment variable {name}, which training has set," for name in changed)]
 
