@@ -32,6 +32,7 @@ _LOGGERS = (
     "pytorch_lightning.loggers",
     "wandb",
     "mlflow.tracking.client",
+    "mlflow.store.tracking.file_store",
 )
 
 _EARLY_EVENTS = {"open", "os.mkdir", "os.rmdir", "os.rename", "tempfile.mkstemp", "tempfile.mkdtemp"}

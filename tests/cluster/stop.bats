@@ -247,8 +247,8 @@ END
 
 # bats test_tags=full
 @test "at its time limit a job ends TIMEOUT and says how to go on, whether or not it saves on SIGTERM" {
-    start saving --rng-ckpt=state/saving --time=10 -N2 -n2 "srun stopper; echo afterwards"
-    start plain --rng-ckpt=state/plain --time=10 -N2 -n2 "srun driver listen,-,9000,1,50"
+    start saving --rng-ckpt=state/saving --no-requeue --time=10 -N2 -n2 "srun stopper; echo afterwards"
+    start plain --rng-ckpt=state/plain --no-requeue --time=10 -N2 -n2 "srun driver listen,-,9000,1,50"
     for name in saving plain; do
         listening 1 $name.out
         scontrol update job "$(<$name.id)" EndTime=now+2

@@ -19,17 +19,19 @@ SHIM = JOB.parents[2] / "python" / "shim"
 LOSSES = ("loss", "train/loss")
 
 
-def start(kind, directory, kill=None, flag=True):
+def start(kind, directory, kill=None, flag=True, every=""):
     directory.mkdir(exist_ok=True)
     if kill:
         (directory / "kill").symlink_to(str(kill))
     environment = {"PYTHONPATH": f"{SHIM}:{SHIM.parent}", "RNGCKPT_DIR": "job" * flag, "HF_HUB_OFFLINE": "1"}
     environment |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
     environment |= {"MLFLOW_TRACKING_URI": (directory / "mlruns").as_uri(), "HOME": str(directory)}
+    environment |= {"RNGCKPT_EVERY": every} if every else {}
     command = [sys.executable, JOB, kind]
     done = subprocess.run(command, cwd=directory, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == (-signal.SIGKILL if kill else 0), done.stderr
     assert "not exact" not in done.stderr
+    assert kill or not every or ": verified" in done.stderr, done.stderr
 
 
 def _wandb_rows(path):
@@ -67,12 +69,12 @@ def curves(directory):
     }
 
 
-@pytest.mark.parametrize("kind", ["plain", "lightning", "trainer"])
-def test_each_logger_has_one_run_with_each_step_once(kind, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("kind", "every"), [("plain", ""), ("plain", "3steps"), ("lightning", ""), ("trainer", "")])
+def test_each_logger_has_one_run_with_each_step_once(kind, every, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     start(kind, tmp_path / "whole", flag=False)
     expected = curves(tmp_path / "whole")
     assert [len(curve) for name in ("TensorBoard", "MLflow", "W&B") for curve in expected[name]] == [12] * 3
     for kill in (7, 10, None):
-        start(kind, tmp_path / "killed", kill)
+        start(kind, tmp_path / "killed", kill, every=every)
     assert curves(tmp_path / "killed") == expected

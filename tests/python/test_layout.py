@@ -54,7 +54,7 @@ def test_imports_point_one_way(name):
     own = Path(name).parts[0].removesuffix(".py")
     allowed = LAYERS[: LAYERS.index(own) + 1] if own in LAYERS else [*LAYERS, own]
     allowed += ["_state"] * (own == "_generators")  # the search is a walk, and the walk reads generators
-    allowed += {"transformers": ["accelerate"], "_auto": ["_script", "_logs"]}.get(own, [])
+    allowed += {"transformers": ["accelerate"], "_auto": ["_script", "_logs"], "_logs": ["_script"]}.get(own, [])
     imported = [module.split(".") for module in _imports(name)]
     assert {parts[1] for parts in imported if parts[0] == "rngckpt"} <= set(allowed)
     at_once = {alias.name for node in _tree(name).body if isinstance(node, ast.Import) for alias in node.names}

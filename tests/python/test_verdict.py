@@ -305,7 +305,7 @@ import itertools, pytorch_lightning as pl, torch
 class Model(pl.LightningModule):
     def __init__(self):
         super().__init__()
-        self.net, self.count = torch.nn.Linear(4, 1), itertools.count()
+        self.net, torch.count = torch.nn.Linear(4, 1), itertools.count()  # a library's globals are not saved
     def training_step(self, batch, _):
         return self.net(batch + {}).pow(2).mean()
     def configure_optimizers(self):
@@ -318,7 +318,10 @@ pl.Trainer(max_epochs=10**6, logger=False, callbacks=[saver]).fit(Model(), loade
 
 @pytest.mark.parametrize(
     ("term", "status", "text"),
-    [("torch.rand(1)", 0, "exact: both"), pytest.param("next(self.count)", 1, "state is lost", marks=pytest.mark.full)],
+    [
+        ("torch.rand(1)", 0, "exact: both"),
+        pytest.param("next(torch.count)", 1, "state is lost", marks=pytest.mark.full),
+    ],
 )
 @pytest.mark.full
 def test_rehearse_answers_for_an_unedited_script_and_leaves_no_checkpoint(term, status, text):

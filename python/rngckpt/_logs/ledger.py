@@ -22,6 +22,7 @@ from .._base import files, sums
 from .._base.errors import Error
 from .._native.run import policy
 from .._runs import launch
+from .._script.files import unobserved
 from .._session.logs import Record, Stream
 from .._state.process import mask
 
@@ -46,8 +47,9 @@ def absolute(path: str | os.PathLike[str]) -> str:
 
 
 def is_gone(folder: str) -> bool:
-    """As after the job's files have been moved."""
-    return files.local_path(folder) is not None and not os.path.isdir(folder)
+    """As after the job's files have been moved. A second set-up is not shown the folders that the first has made."""
+    with unobserved():
+        return files.local_path(folder) is not None and not os.path.isdir(folder)
 
 
 def _undated(moment: re.Match[str]) -> str:

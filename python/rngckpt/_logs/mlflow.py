@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._base.patches import Function, wrap_class
+from .._script.files import unobserved
 from .._session import logs
 from .ledger import Entry, is_on
 
@@ -84,7 +86,18 @@ def _log_batch(
     return original(client, run_id, metrics, params, *args, **kwargs)
 
 
+def _on_files(original: Function, *args: object, **kwargs: object) -> object:
+    """A store is no file of the run's: a second set-up must find it, and a resume must not turn it back."""
+    with unobserved():
+        return original(*args, **kwargs)
+
+
 def install(module: ModuleType) -> None:
+    if store := vars(module).get("FileStore"):
+        for name, method in list(vars(store).items()):
+            if inspect.isfunction(method) and (name == "__init__" or not name.startswith("_")):
+                wrap_class(store, name, _on_files)
+        return
     wrappers = {"create_run": _create, "log_metric": _log_metric, "log_param": _log_param, "log_batch": _log_batch}
     for name, wrapper in wrappers.items():
         wrap_class(module.MlflowClient, name, wrapper)

@@ -33,6 +33,7 @@ __all__ = [
     "settled",
     "stop",
     "training_begins",
+    "unobserved",
 ]
 
 _run: Run | None = None
