@@ -87,7 +87,7 @@ went_on() {
 # bats test_tags=full
 @test "the time limit leaves a checkpoint" {
     plan "2 wait"
-    id=$(SEED=1 submit --rng-ckpt=dir --time=10 "srun python $jobs/plain.py")
+    id=$(SEED=1 submit --rng-ckpt=dir --no-requeue --time=10 "srun python $jobs/plain.py")
     wait_until test -e plan.waiting
     scontrol update job "$id" EndTime=now+2
     wait_until has_lines 1 "JOB .* DUE TO TIME LIMIT" job.out

@@ -85,7 +85,7 @@ def assert_exact(framework, job, directory, control):
 def test_scenario(framework, job, tmp_path):
     # At an epoch's end the frameworks that save generators can be exact by themselves.
     by_itself = job.saves == "epochs" and not (job.persistent or job.ranks > 2) and framework in (*NEWEST, "Lightning")
-    assert_exact(framework, job, tmp_path, control=0 if by_itself else 1)
+    assert_exact(framework, job, tmp_path, control=0 if by_itself else 3 if job.loader == "iterable" else 1)
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,14 @@ def test_a_fit_with_a_hidden_counter_has_the_same_bits_or_a_verdict_that_names_i
         assert any(each in resume["text"] for each in ("Cursor", "[objects] training has")), resume["text"]
 
 
+def test_the_class_of_a_record_in_a_long_list_is_walked():
+    def make():
+        cls = type("Row", (), {"seen": [], "__module__": hiding.__name__})
+        return [cls() for _ in range(2000)]
+
+    assert carried(make, lambda rows: rows[0].seen.append(1))[1][0].seen == [1]
+
+
 def test_a_path_names_a_closure():
     def make():
         rows = hiding.COUNTERS["cursor"][0]()

@@ -199,6 +199,7 @@ class _Reader(pickle.Pickler):
 
     def __init__(self, is_record: Callable[[type], bool], room: int) -> None:
         self.written: list[bytes] = []
+        self.classes: dict[type, None] = {}
         self._is_record, self._room = is_record, room
         super().__init__(self, 5)
         self.fast = True
@@ -225,7 +226,7 @@ class _Reader(pickle.Pickler):
             content = str(thing)
         elif self._is_record(cls):
             items = dict(thing) if isinstance(thing, dict) else list(thing) if isinstance(thing, (list, tuple)) else ()
-            content = plain.attributes(thing), items
+            content, self.classes[cls] = (plain.attributes(thing), items), None
         else:
             self._refuse()
         return tuple, (cls.__qualname__, content)
@@ -236,6 +237,7 @@ class Records(Items):
 
     def __init__(self, items: Callable[[], Iterator[object]], count: int, is_record: Callable[[type], bool]) -> None:
         super().__init__(items, count)
+        self.classes: dict[type, None] = {}  # of the records, once they have been read
         self._is_record = is_record
 
     def pieces(self) -> Iterator[Bytes]:
@@ -247,4 +249,5 @@ class Records(Items):
                 reader.dump(chunk)
             except (ValueError, RecursionError, pickle.PicklingError):  # a cycle
                 raise NotRecords from None
+            self.classes |= reader.classes
             yield from reader.written

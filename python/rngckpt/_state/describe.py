@@ -266,6 +266,8 @@ class Describer:
                 return handle(thing)
             if not self._shallow and (block := self._block(index, thing, base)):
                 self.walk.blocks[index] = block
+                classes = block.classes if isinstance(block, Records) else ()
+                parts = {f"{META}<class {number}>": each for number, each in enumerate(classes)}
         if index not in self.walk.blocks:
             listed = sets.listed if base is set else base.__iter__
             parts = self._items(thing, base) if base in DICTS else dict(enumerate(listed(thing)))

@@ -136,7 +136,8 @@ class Walk:
         numbers: dict[int, int] = {}
 
         def address(index: int, key: Key, number: int) -> graph.Part:
-            numbers[node := self._add(Address(self.objects[self._indexes[number]]), index, key)] = number
+            node = self._add(Address(self.objects[self._indexes[number]]), index, key)
+            numbers[node] = number
             return [node]
 
         for index, parts, key in list(self._numbers):

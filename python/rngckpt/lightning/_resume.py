@@ -97,7 +97,7 @@ class Resume:
             self._saved = self._saved._replace(parts={name: self._saved.parts[name] for name in parts})
         with contextlib.ExitStack() as undo:
             assign_item(vars(self._session), "parts", parts, undo)
-            restored = self._session.apply(self._saved)
+            restored = not self._session.guard.off and self._session.apply(self._saved)
         self._saved = self._saved._replace(parts=None)  # they may be as large as the model
         if finished:
             return
