@@ -128,7 +128,7 @@ suite_snapshots() {
     run_pytest "$(test_python)" snapshots
 }
 
-# The oldest supported Python and Lightning.
+# The oldest supported Python and Lightning. The full set has the quick tests of the tested Python, and all snapshots.
 suite_oldest() {
     if [[ ${RNGCKPT_PYTHON:-} ]] || ! conda_tool >/dev/null; then
         [[ ! ${CI:-} || ${RNGCKPT_PYTHON:-} ]] || die "testing the oldest supported Python needs micromamba or conda"
@@ -138,10 +138,10 @@ suite_oldest() {
     make_python oldest
     local some=(-k "test_golden or newest_checkpoint or test_tree or test_writer or test_generators")
     [[ ! $full ]] || some=()
-    run_pytest "$cache/python-oldest/bin/python" python "${some[@]}"
+    full='' run_pytest "$cache/python-oldest/bin/python" python "${some[@]}"
     [[ $full ]] || some=(-k "epochs_end or test_golden or test_harmless")
     RNGCKPT_TEST_ABSENT="accelerate transformers lightning torchdata fsdp2" \
-        run_pytest "$cache/python-oldest/bin/python" unedited "${some[@]}"
+        full='' run_pytest "$cache/python-oldest/bin/python" unedited "${some[@]}"
     [[ $full ]] || return 0
     RNGCKPT_TEST_ABSENT="accelerate lightning fsdp2" run_pytest "$cache/python-oldest/bin/python" snapshots -k "not compiled"
 }

@@ -128,6 +128,7 @@ def test_another_world_size_is_refused_or_resized_on_request():
         assert len({rank[name]["data"] for rank in states}) == 3
 
 
+@pytest.mark.full
 def test_validate_test_predict_and_fine_tuning_restore_nothing_at_any_size():
     case = Case(saves=("steps",), validate=1.0)
     train(dataclasses.replace(case, ranks=2), "whole")

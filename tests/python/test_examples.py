@@ -62,6 +62,7 @@ def forget_manifest(checkpoint):
         pytest.param("with_trainer.py", "checkpoint-6", marks=pytest.mark.newest),
     ],
 )
+@pytest.mark.full
 def test_an_example_resumes_exactly_within_an_epoch(script, checkpoint):
     checkpoint = f"checkpoints/{checkpoint}"
     whole, heard = run(script)

@@ -160,6 +160,7 @@ def test_a_tracked_loader_pickles_as_the_loader_does(framework):
     assert ranks.alone(job) == (set(), 3, 3)
 
 
+@pytest.mark.full
 def test_trainers_in_threads_write_valid_manifests_and_a_resume_says_what_they_shared():
     def fit(number, checkpoint=None):
         saver = pl.callbacks.ModelCheckpoint(str(number), "{step}", every_n_train_steps=1, save_top_k=-1)

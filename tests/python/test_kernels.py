@@ -65,6 +65,7 @@ def test_torch_compile_goes_on_with_the_shapes_that_it_had(calls, cut, diverges)
 
 
 @recent
+@pytest.mark.full
 def test_a_checkpoint_carries_the_shapes():
     def job(resuming):
         model = rngckpt.pytorch.track(torch.compile(torch.nn.Linear(4, 1), backend=marking))

@@ -52,6 +52,7 @@ def test_a_checkpoint_goes_from_launcher_to_launcher(site):
     assert Path("legs/result").read_text() == Path("whole/result").read_text() != Path("control/result").read_text()
 
 
+@pytest.mark.full
 def test_the_shim_adds_one_callback_to_a_trainer_of_each_package(site):
     packages = ["pytorch_lightning"] + ["lightning.pytorch"] * (sys.version_info >= (3, 10))
     code = f"""if 1:

@@ -220,6 +220,7 @@ def seed_each_epoch(batches, learn):
 
 
 @pytest.mark.parametrize("loop", [fetch_after_the_step, fetch_before_backward, seed_each_epoch])
+@pytest.mark.full
 def test_a_loop_that_fetches_ahead_or_seeds_each_epoch(loop):
     def train(resume, ours=True):
         data.seed_all(0)

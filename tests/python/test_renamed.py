@@ -82,11 +82,10 @@ def check(module, train, names, directory):
     return noticed
 
 
-@pytest.mark.parametrize("every", [41, pytest.param(1, marks=pytest.mark.full)])
+@pytest.mark.full
 @pytest.mark.parametrize(
     "module", [pytest.param(each, marks=[pytest.mark.newest] * ("transf" in each)) for each in JOBS]
 )
-def test_a_private_name_that_is_gone_costs_one_warning(module, every, tmp_path):
+def test_a_private_name_that_is_gone_costs_one_warning(module, tmp_path):
     names = sorted(private_names(module))
-    names = names[::every] if len(names) > every else names
     assert sum(check(module, train, names, tmp_path / str(index)) for index, train in enumerate(JOBS[module]))

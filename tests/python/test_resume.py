@@ -196,6 +196,7 @@ def _flip_a_weight(path):
 @pytest.mark.parametrize(
     "damage", [_flip_a_weight, lambda path: os.truncate(path, 9000), lambda path: os.truncate(path, 0)]
 )
+@pytest.mark.full
 def test_a_damaged_checkpoint_is_passed_over_aloud(damage):
     def keeping_all():
         return seen(fit(callbacks=[pl.callbacks.ModelCheckpoint("all", "{step}", save_top_k=-1)]))
@@ -220,6 +221,7 @@ class SavingWithinAStep(pl.Callback):
 
 
 @pytest.mark.parametrize("callback", [SavingOthers, SavingWithinAStep])
+@pytest.mark.full
 def test_a_checkpoint_that_would_not_be_exact_is_not_chosen(callback):
     start(script(callbacks=[callback()]), 7)
     assert start(script(callbacks=[callback()]))[:2] == (uninterrupted(script()), 8)
@@ -233,6 +235,7 @@ def test_when_all_are_lost_it_starts_again_and_says_so():
     assert_says(again, "no checkpoint of this run is left")
 
 
+@pytest.mark.full
 def test_the_same_ckpt_path_gives_way_and_a_changed_one_is_obeyed():
     start(lambda: fit(max_epochs=1).save_checkpoint("pretrained.ckpt"), ours=False)
     start(lambda: fit(max_epochs=2).save_checkpoint("other.ckpt"), ours=False)
@@ -246,6 +249,7 @@ def test_the_same_ckpt_path_gives_way_and_a_changed_one_is_obeyed():
 
 
 @pytest.mark.parametrize("relative", [False, True])
+@pytest.mark.full
 def test_checkpoints_go_on_in_the_first_starts_folder(relative):
     top = Path.cwd()
 
@@ -350,6 +354,7 @@ class Converged(pl.Callback):
         lambda: {"enable_checkpointing": False, "workers": 1},
     ],
 )
+@pytest.mark.full
 def test_a_finished_fit_returns_at_once_with_all_that_it_left(options):
     def once():
         return seen(fit(**options()))
@@ -360,6 +365,7 @@ def test_a_finished_fit_returns_at_once_with_all_that_it_left(options):
 
 
 @pytest.mark.parametrize("monitor", ["val", None])
+@pytest.mark.full
 def test_the_code_after_a_finished_fit_never_reads_another_fits_best_checkpoint(monitor):
     def folds():
         found = []
@@ -384,6 +390,7 @@ def test_a_fit_that_a_signal_cut_short_is_not_finished():
     assert start(script(before=graceful)).result == uninterrupted(script())
 
 
+@pytest.mark.full
 def test_another_number_of_ranks_is_another_run():
     start(script(), 6, size=1)
     again = start(script(), size=2)
@@ -535,6 +542,7 @@ def test_a_flag_that_a_handler_of_sigterm_sets_is_seen_by_the_scripts_hooks():
 
 
 @pytest.mark.parametrize(("number", "size", "resume"), [(signal.SIGUSR2, 2, "auto"), (signal.SIGUSR1, 1, "never")])
+@pytest.mark.full
 def test_a_handler_of_the_scripts_own_saves_between_two_steps(number, size, resume):
     def install(trainer):
         signal.signal(number, lambda *_: (trainer.save_checkpoint("last.ckpt"), sys.exit(3)))

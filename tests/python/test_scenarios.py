@@ -161,6 +161,7 @@ def _broken_buffer(rank):
     ],
     ids=["loader", "model"],
 )
+@pytest.mark.full
 def test_a_part_that_cannot_be_restored_fails_every_rank_unless_the_user_asks_to_go_on(framework, job, prepare, cause):
     _, path = first_checkpoint(framework, job)
     refusals = train(framework, job, "refused", path, prepare)
@@ -182,6 +183,7 @@ def test_a_manifest_that_cannot_be_read_is_an_error_even_then(framework):
 
 
 @everywhere
+@pytest.mark.full
 def test_a_reason_that_only_the_last_rank_has_is_shown_at_the_save_and_at_the_resume(framework):
     job = loops.Job(ranks=2, quirk="stateless", epochs=1)
     (whole, other), path = first_checkpoint(framework, job)

@@ -289,6 +289,7 @@ def test_fabric_keeps_the_manifest_in_the_file_and_restores_nothing_with_weights
 
 
 @newest
+@pytest.mark.full
 def test_fabric_a_sharded_checkpoint_gets_the_manifest_in_its_directory():
     def job(rank, ours, resume):
         from lightning_fabric import Fabric, strategies

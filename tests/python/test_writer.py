@@ -49,6 +49,7 @@ def on_each_call(function):
     sys.setprofile(profile)
 
 
+@pytest.mark.full
 def test_a_kill_at_any_call_leaves_a_whole_checkpoint_and_no_litter():
     def job():
         trainer, steps = fitted(), []

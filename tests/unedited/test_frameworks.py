@@ -65,6 +65,7 @@ def test_accelerate_with_a_stateful_loader(name):
 
 @pytest.mark.needs("accelerate")
 @pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.full
 def test_a_script_that_skips_into_the_wrong_epoch_is_not_exact(size):
     script, options = functools.partial(scripts.accelerate, epochs_back=1), Options(dies=17, every=14)
     resumed = starts.killed_and_submitted_again(script, options, size)
@@ -84,7 +85,9 @@ def test_a_save_of_all_ranks_needs_neither_another_step_nor_the_jobs_directory()
 
 
 @pytest.mark.needs("lightning")
-@pytest.mark.parametrize(("size", "every"), [(3, 0), (2, 4), (1, 4)])
+@pytest.mark.parametrize(
+    ("size", "every"), [(1, 4), *(pytest.param(*each, marks=pytest.mark.full) for each in [(3, 0), (2, 4)])]
+)
 def test_fabric(size, every):
     starts.assert_exact(scripts.fabric, Options(dies=11, every=every, validate=True, workers=1, persistent=True), size)
 

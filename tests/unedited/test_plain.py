@@ -194,7 +194,11 @@ WITHIN = {
 }
 
 
-@pytest.mark.parametrize("name", EPOCH_END)
+def _every_other_is_full(names):
+    return [pytest.param(name, marks=[pytest.mark.full] * (number % 2)) for number, name in enumerate(names)]
+
+
+@pytest.mark.parametrize("name", _every_other_is_full(EPOCH_END))
 def test_a_save_at_an_epochs_end_is_exact(name):
     starts.assert_exact(*EPOCH_END[name])
 
@@ -204,7 +208,7 @@ def test_so_is_one_of_weights_alone_in_the_same_job():
     starts.assert_exact(scripts.weights_only, Options(dies=10), 2, again=starts.killed_and_resumed)
 
 
-@pytest.mark.parametrize("name", WITHIN)
+@pytest.mark.parametrize("name", _every_other_is_full(WITHIN))
 def test_a_save_within_an_epoch_is_exact_if_the_script_skips_the_used_batches(name):
     starts.assert_exact(skips_used_batches, *WITHIN[name])
 
@@ -241,6 +245,7 @@ def test_a_finished_run_can_be_taken_further(size):
 
 
 @pytest.mark.parametrize(("script", "size", "every"), [(plain, 3, 0), (skips_used_batches, 2, 2)])
+@pytest.mark.full
 def test_so_is_a_resume_of_a_resume(script, size, every):
     said = []
     for job, dies in enumerate((9, 12 if every else 16, None), 7):
