@@ -124,7 +124,8 @@ def test_a_set_of_numbers_goes_on_in_the_same_order(seed):
             pool.add((number, 0.5) if seed % 3 == 0 else number)
             if chance.random() < 0.3:
                 pool.discard(next(iter(pool)))
-        return list(pool), pool.pop() if pool else None
+        pool.update([(1, 0.5), (2, 0.5)] if seed % 3 == 0 else [1, 2])
+        return list(pool), pool.pop()
 
     first, second, *_ = carried(set, lambda pool: churn(pool, random.Random(seed)))
     assert list(first) == list(second)

@@ -59,7 +59,7 @@ def items(thing: set[object]) -> Iterator[object]:
     head = _Head.from_address(id(thing))
     entries = memoryview(_entries(head).tobytes()).cast("l")
     table = bytes(map(bool, entries[::2])) + bytes(map(_REMOVED.__eq__, entries[1::2]))
-    layout = _MARK + (head.finger & head.mask).to_bytes(8, "little") + zlib.compress(table, 1)
+    layout = _MARK + head.finger.to_bytes(8, "little") + zlib.compress(table, 1)
     return itertools.chain([layout], set.__iter__(thing))
 
 

@@ -223,6 +223,11 @@ def sharding_hook_keys(layer: torch.nn.Module) -> tuple[str, ...]:
     return ("_state_dict_pre_hooks", "_load_state_dict_pre_hooks") if is_sharded else ()
 
 
+def call_count_keys(optimizer: torch.optim.Optimizer) -> tuple[str, ...]:
+    """Before torch 2.3, a scheduler counts its optimizer's steps there, only to warn of calls in the wrong order."""
+    return ("_step_count",) if hasattr(vars(optimizer).get("step"), "_with_counter") else ()
+
+
 def streams_positions() -> dict[type, tuple[str, ...]]:
     """The classes of a stream of `datasets`, and the attributes that each iteration of it makes anew."""
     module = sys.modules.get("datasets.iterable_dataset")

@@ -45,8 +45,8 @@ def scope(
         )
         kept += compat.checkpointed(layer)
 
-    def optimizer(thing: object) -> None:
-        passed_over[id(vars(thing))] = _LOADED_BY_OPTIMIZER
+    def optimizer(thing: torch.optim.Optimizer) -> None:
+        passed_over[id(vars(thing))] = (*_LOADED_BY_OPTIMIZER, *compat.call_count_keys(thing))
 
     def replicas(ddp: torch.nn.Module) -> graph.Node:
         return "object", None, {f"{graph.SLOT}module": ddp.module}
