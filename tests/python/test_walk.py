@@ -106,6 +106,14 @@ def test_the_class_of_a_record_in_a_long_list_is_walked():
     assert carried(make, lambda rows: rows[0].seen.append(1))[1][0].seen == [1]
 
 
+def test_code_that_python_has_specialized_sees_the_attributes_of_a_new_object():
+    def total(holders):
+        return sum(each.inner for each in holders)
+
+    first, second, *_ = carried(list, lambda holders: holders.extend(map(hiding.Frozen, range(99))))
+    assert total(first) == total(second)
+
+
 def test_a_path_names_a_closure():
     def make():
         rows = hiding.COUNTERS["cursor"][0]()

@@ -601,11 +601,20 @@ def _set_attribute(owner: object, name: str, value: object) -> None:
         base.__delattr__(owner, name)
 
 
+def _set_dictionary(thing: object, value: object) -> None:
+    """In Python 3.13 the generic call leaves an instance's inline values in use. It serves only classes in C."""
+    setters = (vars(each).get("__dict__") for each in type(thing).__mro__)
+    if setter := next((each for each in setters if type(each) is types.GetSetDescriptorType), None):
+        with contextlib.suppress(AttributeError):
+            return setter.__set__(thing, value)
+    ctypes.pythonapi.PyObject_GenericSetDict(ctypes.py_object(thing), ctypes.py_object(value), None)
+
+
 def _set_own_part(thing: object, key: Key, value: object) -> None:
     if key == CLASS:
         object.__dict__["__class__"].__set__(thing, value)
     elif key == DICT:
-        ctypes.pythonapi.PyObject_GenericSetDict(ctypes.py_object(thing), ctypes.py_object(value), None)
+        _set_dictionary(thing, value)
     elif value is ABSENT:
         layout(type(thing))[1][key].__delete__(thing)
     else:
