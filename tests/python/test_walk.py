@@ -110,7 +110,7 @@ def test_code_that_python_has_specialized_sees_the_attributes_of_a_new_object():
     def total(holders):
         return sum(each.inner for each in holders)
 
-    first, second, *_ = carried(list, lambda holders: holders.extend(map(hiding.Frozen, range(99))))
+    first, second, *_ = carried(list, lambda holders: holders.extend(map(hiding.WRAPPERS[0][0], range(99))))
     assert total(first) == total(second)
 
 
