@@ -26,13 +26,13 @@ def _attribute(owner: object, name: str) -> Setting:
 
 def _choices() -> dict[str, Setting]:
     """The node and the environment have a say in these, so only what training has changed is saved."""
-    cuda, determinism = (
-        torch.backends.cuda,
-        (torch.are_deterministic_algorithms_enabled, torch.is_deterministic_algorithms_warn_only_enabled),
-    )
+    cuda = torch.backends.cuda
     return {
         "determinism": (
-            lambda: [each() for each in determinism],
+            lambda: [
+                torch.are_deterministic_algorithms_enabled(),
+                torch.is_deterministic_algorithms_warn_only_enabled(),
+            ],
             lambda mode: torch.use_deterministic_algorithms(mode[0], warn_only=mode[1]),
         ),
         "threads": (torch.get_num_threads, torch.set_num_threads),

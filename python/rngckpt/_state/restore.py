@@ -6,7 +6,6 @@ import array
 import collections
 import contextlib
 import contextvars
-import ctypes
 import functools
 import importlib
 import logging
@@ -16,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._generators import kinds
-from . import _compat, borders, describe, frames, graph, iterators, memos, process, sets
+from . import _compat, borders, describe, frames, graph, iterators, memos, process, put, sets
 from .blocks import ATOMS, Bytes, Items, Memory
 from .describe import BASES, FUNCTION_PARTS, GLOBALS, WRAPPED
 from .graph import (
@@ -37,9 +36,9 @@ from .graph import (
     layout,
 )
 from .matching import Matching
+from .put import ABSENT
 from .walk import no_collection, unwrapped
 
-ABSENT: Any = object()
 Maker = Callable[["Restore", Node, Any], object]  # it gets a node, and this process's object for it or None
 
 _BASES: dict[str, Any] = {each.__name__: each for each in describe.CONTAINERS}
@@ -392,8 +391,8 @@ class Restore:
     def _assign(self, owner: object, name: str, value: object) -> None:
         before = getattr(owner, name, ABSENT)
         if before is not value:
-            self.undo.callback(_set_attribute, owner, name, before)
-            _set_attribute(owner, name, value)
+            self.undo.callback(put.attribute, owner, name, before)
+            put.attribute(owner, name, value)
 
     def _fill(self, index: int) -> None:
         if index not in self._unfilled:
@@ -439,9 +438,9 @@ class Restore:
         own = {key: part for key, part in parts.items() if key in slots or key in (CLASS, DICT)}
         own |= dict.fromkeys(slots.keys() & now.keys() - parts.keys(), GONE)
         for key, value in list(self._values(own, lambda key: now.get(key, ABSENT))):
-            put = functools.partial(_set_own_part, thing, key)
-            self.undo.callback(put, now.get(key, ABSENT))
-            put(value)
+            write = functools.partial(put.own_part, thing, key)
+            self.undo.callback(write, now.get(key, ABSENT))
+            write(value)
 
     def _fill_object(self, _index: int, thing: object, _data: object, parts: graph.Parts) -> None:
         self._set_own(thing, parts)
@@ -481,8 +480,8 @@ class Restore:
         with contextlib.suppress(ValueError):
             now = thing.cell_contents
         for _, value in self._values(parts or {VALUE: GONE}, lambda _: now):
-            self.undo.callback(_set_attribute, thing, "cell_contents", now)
-            _set_attribute(thing, "cell_contents", value)
+            self.undo.callback(put.attribute, thing, "cell_contents", now)
+            put.attribute(thing, "cell_contents", value)
 
     def _fill_function(self, _index: int, thing: types.FunctionType, _data: object, parts: graph.Parts) -> None:
         for key, part in parts.items():
@@ -495,8 +494,8 @@ class Restore:
     def _fill_class(self, _index: int, thing: type, _data: object, parts: graph.Parts) -> None:
         own = {key: part for key, part in parts.items() if not graph.is_meta(key)}
         for key, value in list(self._values(own, lambda key: vars(thing).get(key, ABSENT))):
-            self.undo.callback(_set_attribute, thing, key, vars(thing).get(key, ABSENT))
-            _set_attribute(thing, key, value)
+            self.undo.callback(put.attribute, thing, key, vars(thing).get(key, ABSENT))
+            put.attribute(thing, key, value)
 
     def _fill_partial(self, index: int, thing: object, _data: None, parts: graph.Parts) -> None:
         state = (
@@ -531,8 +530,10 @@ class Restore:
 
     def _refill(self, thing: object, items: list[object]) -> None:
         base: Any = layout(type(thing))[0]
-        self.undo.callback(_refill, thing, list(base.items(thing) if base in describe.DICTS else base.__iter__(thing)))
-        _refill(thing, items)
+        self.undo.callback(
+            put.items, thing, list(base.items(thing) if base in describe.DICTS else base.__iter__(thing))
+        )
+        put.items(thing, items)
 
     def _fill_list(self, index: int, thing: Any, data: tuple[str, None], parts: graph.Parts) -> None:
         get = self.whole if data[0] == "set" else self.get
@@ -577,8 +578,8 @@ class Restore:
             self._refill(thing, list((dict.fromkeys(order) | result).items()))
             return
         for key, value in changes.items():
-            self.undo.callback(_set_item, thing, key, now.get(key, ABSENT))
-            _set_item(thing, key, value)
+            self.undo.callback(put.item, thing, key, now.get(key, ABSENT))
+            put.item(thing, key, value)
 
     def _removable(self, index: int, now: dict[object, object]) -> list[object]:
         """The live keys that the walk has seen, except, in a part of a graph, those that this set-up has made."""
@@ -590,50 +591,3 @@ class Restore:
             return list(now)
         spared = census.nodes[twin][2] if census and twin < census.size and not self._relocation else {}
         return [key for key in now if key in seen and key not in spared]
-
-
-def _set_attribute(owner: object, name: str, value: object) -> None:
-    base = type if isinstance(owner, type) else object
-    if value is not ABSENT:
-        base.__setattr__(owner, name, value)
-        return
-    with contextlib.suppress(AttributeError, ValueError):
-        base.__delattr__(owner, name)
-
-
-def _set_dictionary(thing: object, value: object) -> None:
-    """In Python 3.13 the generic call leaves an instance's inline values in use. It serves only classes in C."""
-    setters = (vars(each).get("__dict__") for each in type(thing).__mro__)
-    if setter := next((each for each in setters if type(each) is types.GetSetDescriptorType), None):
-        with contextlib.suppress(AttributeError):
-            return setter.__set__(thing, value)
-    ctypes.pythonapi.PyObject_GenericSetDict(ctypes.py_object(thing), ctypes.py_object(value), None)
-
-
-def _set_own_part(thing: object, key: Key, value: object) -> None:
-    if key == CLASS:
-        object.__dict__["__class__"].__set__(thing, value)
-    elif key == DICT:
-        _set_dictionary(thing, value)
-    elif value is ABSENT:
-        layout(type(thing))[1][key].__delete__(thing)
-    else:
-        layout(type(thing))[1][key].__set__(thing, value)
-
-
-def _set_item(thing: object, key: object, value: object) -> None:
-    base: Any = layout(type(thing))[0]
-    if value is ABSENT:
-        base.pop(thing, key, None)
-    else:
-        base.__setitem__(thing, key, value)
-
-
-def _refill(thing: Any, items: list[Any]) -> None:
-    base: Any = layout(type(thing))[0]
-    base.clear(thing)
-    if base in describe.DICTS:
-        for key, item in items:
-            base.__setitem__(thing, key, item)
-    else:
-        base.extend(thing, items)
