@@ -180,7 +180,7 @@ def test_trainers_in_threads_write_valid_manifests_and_a_resume_says_what_they_s
 
     meet = []
     saving, (resuming,) = ranks.alone(job, environment={"RNGCKPT_DIR": "job", "RNGCKPT_RESUME": "never"})
-    assert all("[unseen]" in each for each in saving) and "[threads]" in resuming, saving
+    assert saving == [] and "[threads]" in resuming
     paths = sorted(Path().glob("[0-3]/*.ckpt"))
     assert [json.loads(torch.load(path)["rng_ckpt"])["step"] for path in paths] == [int(p.stem[5:]) for p in paths]
     assert len(paths) == 48

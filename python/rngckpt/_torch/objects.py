@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -96,7 +97,8 @@ def capture(objects: Objects, captured: Captured[Any]) -> None:
     blocks = {_BLOCK + digest: data for digest, data in reading.changes.blocks.items()}
     captured.data |= blocks
     captured.optional |= blocks.keys() if objects.reach == Reach.OBJECTS else set()
-    captured.warnings += named(Reason.UNSEEN, reading.notes["unseen"])
+    if threading.current_thread() is threading.main_thread():  # or each of several trainers would warn of the others
+        captured.warnings += named(Reason.UNSEEN, reading.notes["unseen"])
 
 
 def notes_of(saved: Captured[Any]) -> Notes | None:
