@@ -94,7 +94,7 @@ class Snapshots:
         self._packages: set[str] = set()
         self._first_settings: dict[str, object] = {}
         self._candidates: list[shelf.Stored] = []
-        self._is_finished = self._is_wished = self._has_resumed = False
+        self._is_finished = self._is_wished = self._has_resumed = self._has_room = False
         self._meetings = Meetings()
         self._own_step: int | None = None
         self._folder = ""
@@ -377,7 +377,9 @@ class Snapshots:
             return False
 
         def make_room(_context: object) -> str | None:
-            shelf.prune(self._folder, self._kept[-1:])
+            if not self._has_room:  # otherwise that is left to the background
+                shelf.prune(self._folder, self._kept[-1:])
+            self._has_room = False
             directory = os.path.join(self._folder, shelf.name_for(step))
             with contextlib.suppress(OSError):
                 os.makedirs(directory, 0o700)
@@ -398,7 +400,7 @@ class Snapshots:
         except Error as error:
             session.warn("a snapshot could not be stored", str(error), once=True)
             return False
-        self._folder = home.share(os.path.dirname(directory))
+        self._folder, self._has_room = home.share(os.path.dirname(directory)), True
         earlier = os.path.join(self._folder, self._kept[-1]) if self._kept else None
         self._kept, self._unwitnessed = [*self._kept[-1:], os.path.basename(directory)], directory
         image.record["world size"], rank = board.size, session.ranks.context().rank

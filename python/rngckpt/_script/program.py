@@ -163,9 +163,11 @@ class Program:
     def _given(self, walk: Walk) -> dict[int, str]:
         """The digests of the blocks that need not be stored."""
         assert self._census is not None
-        given, sizes = self._census.given, set(self._census.given.values())
-        side_by_side(Block.read_digest, (each for each in walk.blocks.values() if each.size in sizes))
-        found = {i: each for i, each in walk.blocks.items() if each.size in sizes and each.digest in given}
+        given, sizes, first = self._census.given, set(self._census.given.values()), self._census.digests
+        # What training has changed once is not read here again.
+        same = {i: each for i, each in walk.blocks.items() if (first[i] in given if i in first else each.size in sizes)}
+        side_by_side(Block.read_digest, same.values())
+        found = {i: each for i, each in same.items() if each.digest in given}
         self._census.given = {each.digest: each.size for each in found.values()}
         spare, omitted = _SET_UP_BYTES, dict[int, str]()
         for index, block in sorted(found.items(), key=lambda item: item[1].size):

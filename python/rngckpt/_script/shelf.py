@@ -12,7 +12,7 @@ import os
 import shutil
 import stat
 import struct
-from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -42,7 +42,7 @@ def step_of(name: str) -> int:
     return int(name.split("-")[1])
 
 
-def prune(folder: str, keep: Collection[str] = ()) -> None:
+def prune(folder: str, keep: Iterable[str]) -> None:
     for name in set(names(folder)) - set(keep):
         shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import sys
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -97,6 +98,8 @@ class Job(NamedTuple):
 
     def run(self, blocks: Mapping[int, Block]) -> None:
         shared = self._of_first_rank(self.board, blocks.values()) if self.board else set()
+        if not self.rank:
+            shelf.prune(os.path.dirname(self.directory), map(os.path.basename, (self.directory, self.earlier or "")))
         small = shelf.write_blocks(self.directory, self.earlier, blocks.values(), shared)
         self.record["graph"]["digests"] |= {index: block.digest for index, block in blocks.items()}
         shelf.write_rank(self.directory, self.rank, self.record, small)
