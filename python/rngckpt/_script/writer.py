@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
 from .._base import memory
@@ -98,9 +99,11 @@ class Job(NamedTuple):
 
     def run(self, blocks: Mapping[int, Block]) -> None:
         shared = self._of_first_rank(self.board, blocks.values()) if self.board else set()
-        if not self.rank:
-            shelf.prune(os.path.dirname(self.directory), map(os.path.basename, (self.directory, self.earlier or "")))
-        small = shelf.write_blocks(self.directory, self.earlier, blocks.values(), shared)
+        with ThreadPoolExecutor(1) as pool:  # freeing a large file takes a good part of the time of writing one
+            if not self.rank:
+                kept = [os.path.basename(each) for each in (self.directory, self.earlier or "")]
+                pool.submit(shelf.prune, os.path.dirname(self.directory), kept)
+            small = shelf.write_blocks(self.directory, self.earlier, blocks.values(), shared)
         self.record["graph"]["digests"] |= {index: block.digest for index, block in blocks.items()}
         shelf.write_rank(self.directory, self.rank, self.record, small)
         self.done()
