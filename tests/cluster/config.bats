@@ -116,6 +116,7 @@ seen() { srun "${@:2}" sh -c "echo \${$1-unset}" 2>/dev/null; }
     expect "$(results job.out) $(count 'connected 0' job.out)" "$(uninterrupted 2 5) 2"
 }
 
+# bats test_tags=full
 @test "idle_requeues= ends a job that stops again and again without progress" {
     build stopper tests/programs/stopper.c
     configure_plugin idle_requeues=1

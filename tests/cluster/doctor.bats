@@ -151,6 +151,7 @@ plugin_dir() { scontrol show config | sed -n 's/^PluginDir *= //p'; }
     finds warn python "python3 has no rngckpt" "pip"
 }
 
+# bats test_tags=full
 @test "--run passes for a user who is not root, in an awkward directory, and leaves nothing" {
     configure_plugin
     mkdir -m 777 "a b;\$c" && cd "a b;\$c"

@@ -95,6 +95,7 @@ gives_up_on() {
     gives_up_on 3:exit,0
 }
 
+# bats test_tags=full
 @test "no rank waits past the limit for one that never arrives" {
     gives_up_on 0:await,done
 }

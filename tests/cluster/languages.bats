@@ -56,6 +56,7 @@ export OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_pml=ob1 OMP
     expect "$(results job.out)" "$expected"
 }
 
+# bats test_tags=full
 @test "MPI: opened before MPI_Init or after, closed before MPI_Finalize or after, or on MPI's own exchange" {
     build mpi_order tests/programs/mpi_order.c mpicc
     orders=("open init save finalize save close" "init open save close finalize")

@@ -41,6 +41,7 @@ ends_exact() {
     ends_exact
 }
 
+# bats test_tags=full
 @test "a node whose slurmd, slurmstepd and tasks are killed" {
     start --nodelist=n1,n2
     mapfile -t victims < <(
@@ -80,6 +81,7 @@ ends_exact() {
     expect "$(results job.out)" "$(uninterrupted 4 300)"
 }
 
+# bats test_tags=full
 @test "one task of an array is requeued, and each resumes its own" {
     id=$(submit --rng-ckpt --array=1-2 -n2 --output=%a.out 'n=$SLURM_ARRAY_TASK_ID
         if [ "$RNGCKPT_RESTART" = 0 ]; then srun driver loop,-,$n,1,0 0:say,waiting await,go; fi
@@ -154,6 +156,7 @@ ends_exact() {
     expect "$(recorded ck) $(recorded own)" "$exchange $exchange"
 }
 
+# bats test_tags=full
 @test "a requeued job that starts from nothing although it has a checkpoint is told so" {
     job='srun driver draw,5 checkpoint,ck 0:say,waiting "await,go"'
     start

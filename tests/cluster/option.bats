@@ -63,6 +63,7 @@ show='echo "$RNGCKPT_DIR $RNGCKPT_RESTART ${PMIX_RANK:+pmix}"'
     says "rng-ckpt-$id is from another job with the same id"
 }
 
+# bats test_tags=full
 @test "a job has one PYTHONHASHSEED, in its script, its steps and its next run, and other jobs have others" {
     show='printenv PYTHONHASHSEED'
     id=$(submit --rng-ckpt --array=1-2 --output=%a.out "$show; srun $show; srun --rng-ckpt=own $show 2>/dev/null

@@ -38,6 +38,7 @@ went_on() {
     expect "$(cat "${@:2}" | count 'not exact\|afresh\|from nothing' -)" 0
 }
 
+# bats test_tags=full
 @test "a Hydra script that is killed goes on from another output folder, and without the flag diverges" {
     plan "10 kill"
     hydra="python $jobs/with_hydra.py +seed=1 +model.lr=0.01 hydra.job.chdir=true"

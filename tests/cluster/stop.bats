@@ -65,6 +65,7 @@ load stopping
     done
 }
 
+# bats test_tags=full
 @test "without the plugin, and without the relay, the job is requeued too, whatever squeue says" {
     work="driver listen,-,2000,0,$pace print; echo afterwards"
     export RNGCKPT_SIGNAL=USR2,TERM
@@ -84,6 +85,7 @@ load stopping
     expect "$(count "is requeued" helper.out)" 1
 }
 
+# bats test_tags=full
 @test "the signal gets past wrappers and launchers, which do not go on as if the program had finished" {
     printf '#!/bin/bash\n"$@"\necho afterwards\n' >wrapper
     # Like torchrun, it closes its child's descriptors, and does not handle the signal.
@@ -112,6 +114,7 @@ load stopping
     done
 }
 
+# bats test_tags=full
 @test "a signal during start-up is held, or else the job is requeued without a save" {
     start held --rng-ckpt -N2 -n2 "srun stopper gate"
     start opened --rng-ckpt -N2 -n2 "srun driver say,starting await,go listen,-,2000,0,$pace print"
@@ -175,6 +178,7 @@ END
     expect "$(count trapped job.out) $(count "stopped at" job.out) $(restarts_of "$id")" "1 0 0"
 }
 
+# bats test_tags=full
 @test "the requeue waits for other steps and tasks that are still saving" {
     start steps --rng-ckpt -n2 'for kind in quick slow; do RNGCKPT_NAME=$kind srun -n1 --exact stopper $kind & done; wait'
     RNGCKPT_EXCHANGE=single start tasks --rng-ckpt -N2 -n2 'srun sh -c "exec stopper \$([ \$SLURM_PROCID = 0 ] || echo slow)"'
@@ -192,6 +196,7 @@ END
     done
 }
 
+# bats test_tags=full
 @test "a job that stops and is not requeued ends visibly, and says how to go on" {
     start fixed --rng-ckpt=state/fixed --no-requeue -n2 "srun stopper; echo afterwards"
     start unsaved --rng-ckpt=state/unsaved -n2 "srun stopper unsaved; true"
@@ -218,6 +223,7 @@ END
     says "submit it again with --rng-ckpt=$PWD/state/alone"
 }
 
+# bats test_tags=full
 @test "a save on SIGTERM: a cancelled job stays cancelled, and one that Slurm requeues is requeued once" {
     for name in cancelled requeued; do start $name --rng-ckpt=state/$name -N2 -n2 "srun stopper; echo afterwards"; done
     start grace --rng-ckpt -N2 -n2 "srun bash -c 'stopper; true'; echo afterwards"
